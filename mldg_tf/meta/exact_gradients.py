@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
+from tensorflow.python.ops import control_flow_util
 
 
 def _resizing_gradient(kind: str, settings: tuple[str, str]) -> Callable[..., Any]:
@@ -35,6 +36,8 @@ def _resizing_gradient(kind: str, settings: tuple[str, str]) -> Callable[..., An
 
 def _through_max_pool(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     """Reads `upstream` at each window's first maximum. XLA's own compares in bfloat16."""
+    if not control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
+        return _stock[op.type]["type"](op, upstream)
     x, pooled, _ = op.inputs
     window, strides, sizes = op.get_attr("ksize"), op.get_attr("strides"), pooled.shape.as_list()
     padding = []
@@ -56,12 +59,20 @@ def _through_max_pool(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
     return [None, None, picked]
 
 
+def _through_slice(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    """Pads with zeros. Under XLA, TensorFlow's own uses an operation that has no gradient."""
+    x, begin, _ = op.inputs
+    after = tf.shape(x, begin.dtype) - tf.shape(upstream, begin.dtype) - begin
+    return [tf.pad(upstream, tf.stack([begin, after], axis=1)), None, None]
+
+
 _GRADIENTS = {
     **{
         kind: _resizing_gradient(kind, ("align_corners", "half_pixel_centers"))
         for kind in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor")
     },
     "ScaleAndTranslate": _resizing_gradient("ScaleAndTranslate", ("kernel_type", "antialias")),
+    "Slice": _through_slice,
     "MaxPoolGrad": _through_max_pool,
     "MaxPool3DGrad": _through_max_pool,
 }

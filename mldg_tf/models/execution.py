@@ -10,7 +10,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.eager import context as eager_context
 
+from mldg_tf import turns
 from mldg_tf.data.batches import map_arrays
+from mldg_tf.models.intercepting import replaced_calls
+from mldg_tf.networks import convolution
 
 _MOST_STEPS = 64
 _MOST_BYTES = 32 * 2**20
@@ -19,6 +22,8 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 _SLOW_UNDER_CPU_XLA = (
     keras.layers.RNN,
     *(layer for name, layer in vars(keras.layers).items() if "Conv" in name),
+    keras.layers.MaxPooling2D,
+    keras.layers.MaxPooling3D,
 )
 
 
@@ -27,14 +32,22 @@ def layers_of(layer: keras.Layer) -> list[keras.Layer]:
     return list(layer._flatten_layers())
 
 
+def fast_convolutions(model: keras.Model) -> Any:
+    """Returns a context in which a CPU convolves by matrix products, where those are faster."""
+    on_gpu = tf.config.get_visible_devices("GPU")
+    layers = [] if on_gpu else list(filter(convolution.method_for, layers_of(model)))
+    return replaced_calls(layers, convolution.call)
+
+
 def prefers_xla(network: keras.Model) -> bool:
-    """XLA on a GPU; on a CPU, unless the network has convolutions or recurrence."""
+    """XLA on a GPU; on a CPU, unless the network has recurrence, pooling or heavy convolutions."""
     layers = layers_of(network)
     if not all(layer.supports_jit for layer in layers):
         return False
     if tf.config.get_visible_devices("GPU"):
         return True
-    return not any(isinstance(layer, _SLOW_UNDER_CPU_XLA) for layer in layers)
+    slow = (layer for layer in layers if isinstance(layer, _SLOW_UNDER_CPU_XLA))
+    return all(convolution.method_for(layer) is convolution.by_patches for layer in slow)
 
 
 def steps_per_call(
@@ -83,6 +96,27 @@ def _in_one_order() -> Iterator[None]:
         context.function_call_options = before
 
 
+def _order(several_devices_or_xla: bool) -> Callable[[], Any]:
+    one_cpu = not (several_devices_or_xla or tf.config.get_visible_devices("GPU"))
+    return _in_one_order if one_cpu else contextlib.nullcontext
+
+
+def repeatable(function: Any, model: keras.Model, *examples: Any) -> Any:
+    """Returns a function traced for arguments like these, which rounds alike on every call."""
+    if model.run_eagerly:
+        return function
+    specs = map_arrays(lambda a: tf.TensorSpec(a.shape, a.dtype), examples)
+    order = _order(model.distribute_strategy.num_replicas_in_sync > 1)
+    with order():
+        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    def call(*arguments: Any) -> Any:
+        with order(), turns.given_up():
+            return traced(*arguments)
+
+    return call
+
+
 class StepRunner:
     """Runs up to `size` steps in one call of one compiled program.
 
@@ -115,8 +149,7 @@ class StepRunner:
 
         self._run, self._eager = run, eager
         self._function = tf.function(run, jit_compile=xla, autograph=False)
-        one_cpu = not (xla or on_replicas or tf.config.get_visible_devices("GPU"))
-        self._context = _in_one_order if one_cpu else contextlib.nullcontext
+        self._context = _order(xla or on_replicas)
         self._traced: dict[str, Any] = {}
 
     def __call__(self, block: Any, count: int) -> dict[str, Any]:
@@ -126,8 +159,10 @@ class StepRunner:
             return tf.convert_to_tensor(array)
 
         arguments = map_arrays(padded, block), tf.constant(count)
-        with self._context():
-            logs = (self._run if self._eager else self._program(*arguments))(*arguments)
+        with self._context():  # Tracing too: it decides there how loops are run.
+            program = self._run if self._eager else self._program(*arguments)
+            with contextlib.nullcontext() if self._eager else turns.given_up():
+                logs = program(*arguments)
         return {name: value.numpy().tolist() for name, value in logs.items()}
 
     def _program(self, block: Any, count: tf.Tensor) -> Any:

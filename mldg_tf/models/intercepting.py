@@ -51,4 +51,6 @@ def tapped(
     layers: Sequence[keras.Layer], tap: Callable[[keras.Layer, tf.Tensor], tf.Tensor]
 ) -> Any:
     """Passes these layers' inputs through `tap`."""
-    return replaced_calls(layers, lambda layer, own, x, *a, **k: own(tap(layer, x), *a, **k))
+    return replaced_calls(
+        layers, lambda layer, own, inputs, *a, **k: own(tap(layer, inputs), *a, **k)
+    )

@@ -35,12 +35,12 @@ class SourceStatistics:
         """Wraps a meta-train pass. Only the first is recorded."""
 
         def record(
-            layer: Any, own: Any, x: tf.Tensor, training: Any = None, mask: Any = None
+            layer: Any, own: Any, inputs: tf.Tensor, training: Any = None, mask: Any = None
         ) -> Any:
             if training:
-                exact = tf.cast(x, layer.variable_dtype)
+                exact = tf.cast(inputs, layer.variable_dtype)
                 self._moments.setdefault(id(layer), []).append(layer._moments(exact, mask))
-            return own(x, training=training, mask=mask)
+            return own(inputs, training=training, mask=mask)
 
         return replaced_calls([] if self._moments else self._layers, record)
 
@@ -49,12 +49,12 @@ class SourceStatistics:
         waiting: dict[int, Iterator[Any]] = {key: iter(m) for key, m in self._moments.items()}
 
         def apply(
-            layer: Any, own: Any, x: tf.Tensor, training: Any = None, mask: Any = None
+            layer: Any, own: Any, inputs: tf.Tensor, training: Any = None, mask: Any = None
         ) -> Any:
             if training and id(layer) in waiting:
                 statistics = (layer.moving_mean, layer.moving_variance)
                 for update in zip(statistics, next(waiting[id(layer)]), strict=True):
                     scope.add_update(update)
-            return own(x, training=False, mask=mask)
+            return own(inputs, training=False, mask=mask)
 
         return replaced_calls(self._layers, apply)

@@ -15,7 +15,7 @@ ALPHA, HALF = 0.1, zoo.N // 2
 IN_CI = (
     "u-net",
     "batch norm",
-    "layer norm",
+    "slicing",
     "overlapping max pooling",
     "custom gradient that stops",
     "shared, frozen and unused",
@@ -134,7 +134,7 @@ def test_tensorflow_is_left_as_it_was():
     [
         ({"variant": "vanilla", "inner_steps": 2}, False),
         ({"variant": "vanilla", "second_order": False}, False),
-        ({"variant": "gc"}, True),
+        pytest.param({"variant": "gc"}, True, marks=pytest.mark.slow),
         ({"variant": "gn", "adapt": "last"}, True),
     ],
     ids=str,

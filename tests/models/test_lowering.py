@@ -1,5 +1,6 @@
 """What a GPU gets: each step is one XLA program, with static shapes and no call to the host."""
 
+import contextlib
 import re
 
 import keras
@@ -30,6 +31,7 @@ def lower(monkeypatch):
             r"custom_call|outfeed|infeed|\.send|\.recv|tensor<[^>]*\?|reduce_precision", text
         )
 
+    monkeypatch.setattr(execution, "fast_convolutions", contextlib.nullcontext)  # As on a GPU.
     monkeypatch.setattr(execution.StepRunner, "_program", stop_at_the_program)
     return check
 

@@ -141,6 +141,9 @@ CASES = {
     "separable": image(lambda: [layers.SeparableConv2D(2, 2)]),
     "transposed": image(lambda: [layers.Conv2DTranspose(2, 2, 2)]),
     "average pooling": image(lambda: [layers.AveragePooling2D(2)], tolerance=5e-3),
+    "slicing": series(
+        lambda: [dense(), layers.Lambda(lambda x: tf.slice(x, [0, 1, 0], [-1, 2, 3]))]
+    ),
     "max pooling": image(lambda: [layers.MaxPooling2D()]),
     "overlapping max pooling": image(lambda: [layers.MaxPooling2D(3, 2, "same")]),
     "max pooling 1d": series(lambda: [dense(), layers.MaxPooling1D(2)]),
