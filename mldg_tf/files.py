@@ -53,9 +53,13 @@ def read_json(path: Path) -> dict[str, Any]:
         version = int(content["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or was not written by mldg_tf: {error}") from error
-    if version > FORMAT:
-        raise UserError(f"{path} has format {version}, which needs a newer mldg_tf.")
+    check_format(path, version, FORMAT)
     return content
+
+
+def check_format(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise UserError(f"{path} has format {version}, which needs a newer mldg_tf.")
 
 
 def fingerprint(*parts: object) -> str:

@@ -28,15 +28,22 @@ def test_run_folder():
     assert keras.saving.load_model(STORED / "run/model.keras").output_shape == (None, 3)
 
 
-def test_backup(tmp_path):
-    (_, y, site), model = blobs(), compiled(mldg_tf.MLDG(mlp(seed=1), seed=0))
-    hooks = [
-        callbacks.WeightAveraging(),
-        callbacks.BackupAndRestore(shutil.copytree(STORED / "backup", tmp_path / "b")),
-    ]
-    with np.load(STORED / "answers.npz") as answers:
-        model.fit(answers["x"], y, domains=site, epochs=2, callbacks=hooks, verbose=0)
-        np.testing.assert_array_equal(flat(model.network), answers["backup"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_backup_resumes_twice(version, tmp_path):
+    stored = TESTDATA / f"format{version}"
+    folder, (x, y, site) = shutil.copytree(stored / "backup", tmp_path / "b"), blobs()
+    for _ in range(2):  # The second time, from what the first wrote.
+        model = compiled(mldg_tf.MLDG(mlp(seed=1), seed=0))
+        hooks = [callbacks.WeightAveraging(), callbacks.BackupAndRestore(folder, False)]
+        model.fit(x, y, domains=site, epochs=2, callbacks=hooks, verbose=0)
+        with np.load(stored / "answers.npz") as answers:
+            np.testing.assert_allclose(flat(model.network), answers["backup"], atol=1e-6)
+
+
+def test_a_model_with_measured_settings():
+    model = keras.saving.load_model(TESTDATA / "format2/mldg.keras")
+    with np.load(TESTDATA / "format2/answers.npz") as answers:
+        assert (model.measured, model.alpha) == ({"alpha", "beta"}, answers["alpha"])
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -12,6 +12,7 @@ from mldg_tf import files
 from mldg_tf.callbacks.base import Callback
 from mldg_tf.errors import UserError
 
+_FORMAT = 2
 # What Keras's own callbacks remember from one epoch to the next.
 _STOCK_STATE = {
     keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_epoch", "best_weights"),
@@ -46,6 +47,10 @@ class BackupAndRestore(Callback):
         # A seed that was drawn at random must come back before it picks the validation split.
         if self._saved and model.seed_was_drawn:
             model.clock.assign([self._saved["seed"], model.steps_taken])
+        # A run from format 1 has fixed defaults, which a new model holds until it first measures.
+        self._began_in = self._saved.get("began_in", 1) if self._saved else _FORMAT
+        if self._began_in == 1:
+            model.measured = frozenset()
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._run, saved = self._describe_run(), self._saved
@@ -57,6 +62,7 @@ class BackupAndRestore(Callback):
                 "Delete it, or choose another folder."
             )
         self.model.set_weights(saved["weights"])
+        self.model.measured = frozenset(saved.get("measured", ()))  # A callback may have set one.
         self.model.optimizer.set_weights(saved["optimizer"])
         for callback, state in zip(self._stateful(), saved["callbacks"], strict=True):
             if hasattr(callback, "set_state"):
@@ -67,7 +73,9 @@ class BackupAndRestore(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         state = {
-            "format": files.FORMAT,
+            "format": _FORMAT,
+            "began_in": self._began_in,
+            "measured": sorted(self.model.measured),
             "run": self._run,
             "seed": self.model.seed,
             "epoch": epoch,
@@ -142,9 +150,11 @@ def _write(path: Path, state: dict[str, Any]) -> None:
 def _read(path: Path) -> dict[str, Any]:
     try:
         with np.load(path, allow_pickle=False) as stored:
-            return json.loads(
+            state = json.loads(
                 str(stored["manifest"]),
                 object_hook=lambda d: stored[d["__array__"]][()] if "__array__" in d else d,
             )
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is damaged. Delete it to start again.") from error
+    files.check_format(path, state["format"], _FORMAT)
+    return state

@@ -1,7 +1,7 @@
 """Examples held as arrays, each with its domain."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.errors import UserError
+
+_CHUNK_VALUES = 2**21
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +69,23 @@ def rows_by_name(names: np.ndarray) -> dict[str, np.ndarray]:
     codes, distinct = pd.factorize(names, sort=True)
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return {str(name): rows for name, rows in zip(distinct, groups, strict=False)}
+
+
+def chunk_size(shape: Sequence[int]) -> int:
+    """Returns how many examples of this shape are few enough to hold and enough to be quick."""
+    return max(1, _CHUNK_VALUES // int(np.prod(shape)))
+
+
+def chunked(rows: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+    size = chunk_size(shape)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def strata_of(y: Any) -> np.ndarray | None:
+    """Returns one class or value for each example, if the targets have such a thing."""
+    if not isinstance(y, np.ndarray) or y.ndim > 2:
+        return None
+    return y.ravel() if y.size == len(y) else y.argmax(axis=1)
 
 
 def _as_arrays(part: Any) -> Any:

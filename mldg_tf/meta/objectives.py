@@ -15,6 +15,7 @@ import tensorflow as tf
 from mldg_tf.errors import UserError, check_choice
 from mldg_tf.meta import derivatives
 from mldg_tf.meta.derivatives import Loss, Weights, cosine, descend, dot
+from mldg_tf.meta.scales import Scales
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,27 +43,35 @@ class MetaProblem:
 
 
 Formula = Callable[[MetaProblem], tf.Tensor]
+Suited = Callable[[Scales], tuple[float, float]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A formula, with the alpha and beta that it takes when none are given."""
+    """A formula, and the alpha and beta that it takes when none are given.
+
+    `suited` makes them from measured scales. Without it, or without a measurement, as in
+    reinforcement learning, they are the fixed `alpha` and `beta`.
+    """
 
     formula: Formula
     alpha: float
     beta: float
+    suited: Suited | None
 
 
 _OBJECTIVES: dict[str, Objective] = {}
 
 
-def register_objective(name: str, *, alpha: float, beta: float) -> Callable[[Formula], Formula]:
-    """Makes the decorated formula available as `variant=name`, with these defaults."""
+def register_objective(
+    name: str, *, alpha: float, beta: float, suited: Suited | None = None
+) -> Callable[[Formula], Formula]:
+    """Makes the decorated formula available as `variant=name`, with the defaults of `Objective`."""
 
     def register(formula: Formula) -> Formula:
         if name in _OBJECTIVES and _OBJECTIVES[name].formula.__module__ == __name__:
             raise UserError(f"The paper's objectives cannot be replaced. Received: name={name!r}")
-        _OBJECTIVES[name] = Objective(formula, alpha, beta)
+        _OBJECTIVES[name] = Objective(formula, alpha, beta, suited)
         return formula
 
     return register
@@ -73,14 +82,17 @@ def get_objective(name: str) -> Objective:
     return _OBJECTIVES[name]
 
 
-@register_objective("vanilla", alpha=0.05, beta=1.0)
+@register_objective("vanilla", alpha=0.05, beta=1.0, suited=lambda s: (s.step, s.balance))
 def vanilla(problem: MetaProblem) -> tf.Tensor:
     """F(theta) + beta G(theta')."""
     f, adapted = problem.adapt()
     return f + problem.beta * problem.test_loss(adapted)
 
 
-@register_objective("gc", alpha=0.05, beta=1.0)
+# The unit step times the squared norm would make the cosine term that step's effect on G.
+@register_objective(
+    "gc", alpha=0.05, beta=1.0, suited=lambda s: (s.step * s.squared_norm / 4, s.balance)
+)
 def gradient_cosine(problem: MetaProblem) -> tf.Tensor:
     """F(theta) + beta G(theta) - beta alpha cos(F'(theta), G'(theta))."""
     f, f_grads = problem.value_and_grad(problem.train_loss, problem.weights)
@@ -88,7 +100,7 @@ def gradient_cosine(problem: MetaProblem) -> tf.Tensor:
     return f + problem.beta * (g - problem.alpha * cosine(f_grads, g_grads))
 
 
-@register_objective("gn", alpha=0.05, beta=0.01)
+@register_objective("gn", alpha=0.05, beta=0.01, suited=lambda s: (s.step, s.step / 5))
 def gradient_norm(problem: MetaProblem) -> tf.Tensor:
     """F(theta) + beta |G'(theta')|^2."""
     f, adapted = problem.adapt()

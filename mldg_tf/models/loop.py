@@ -29,6 +29,10 @@ class Session:
         self.checked = False
         self.span = tf.Variable([0, 1], dtype=tf.int64, trainable=False)  # First step and length.
         self.head: Any = None
+        # For measured settings: the traced gradient, what they suit, and whether a file gave them.
+        self.gradients: dict[Any, Any] = {}
+        self.measured_for: Any = None
+        self.restored = False
         # Only during `fit`.
         self.loop: Any = None
         self.episodes: Any = None
@@ -107,7 +111,8 @@ class Loop:
         model, runner, done, logs = self._model, self._runner(), 0, {}
         seed, first_step = model.seed, model.steps_taken
         while done < self._steps and not model.stop_training:
-            count = min(runner.size, self._steps - done)
+            until_next_adjustment = model.adjust(first_step + done)
+            count = min(runner.size, self._steps - done, until_next_adjustment)
             self.hooks.on_train_batch_begin(done)
             block = model.episodes.block(seed, first_step + done, count)
             try:
@@ -129,7 +134,7 @@ class Loop:
         for variable in model.trainable_weights:
             if not np.isfinite(variable.numpy()).all():
                 self._stop(f"The weights {variable.path} stopped being finite", block)
-        return logs
+        return {**logs, **{name: getattr(model, name) for name in sorted(model.measured)}}
 
     def _stop(self, what: str, block: Any) -> None:
         model = self._model
@@ -153,11 +158,15 @@ class Loop:
             size = model.steps_to_group(self._sample, self.hooks.callbacks)
         in_step = tuple(c for c in self.hooks.callbacks if getattr(c, "runs_in_step", False))
 
+        def train_step(batch: Any) -> None:
+            with execution.fast_convolutions(model):
+                model.train_step(batch)
+
         def step(batch: Any) -> None:
             if on_replicas:
-                replicas.on_each(strategy, model.train_step, batch)
+                replicas.on_each(strategy, train_step, batch)
             else:
-                model.train_step(batch)
+                train_step(batch)
             model.clock.assign_add([0, 1])
             for callback in in_step:
                 callback.after_step()

@@ -54,7 +54,7 @@ class MetaLearner(SteppedModel):
         self.objective_mean = keras.metrics.Mean(name="meta_objective")
 
     @classmethod
-    def default_settings(cls, **options: Any) -> dict[str, float]:
+    def default_settings(cls, **options: Any) -> dict[str, Any]:
         objective = get_objective(options.get("variant", "vanilla"))
         return {"alpha": objective.alpha, "beta": objective.beta}
 

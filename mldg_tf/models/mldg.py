@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -11,11 +11,14 @@ from mldg_tf.data.batches import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 from mldg_tf.meta.derivatives import value_and_grad
 from mldg_tf.meta.micro_batching import MicroBatched
-from mldg_tf.models import diagnosis
+from mldg_tf.meta.objectives import get_objective
+from mldg_tf.models import diagnosis, measuring
 from mldg_tf.models.batch_loss import BatchLoss
 from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.models.normalization import live_batch_norms
 from mldg_tf.models.supervised import SupervisedModel, few_examples
+
+_SCALES = ("alpha_scale", "beta_scale")
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf")
@@ -32,8 +35,11 @@ class MLDG(MetaLearner, SupervisedModel):
     Args:
         network: Any Keras model. It is trained in place.
         variant: "vanilla", "gc", "gn", or a name given to `mldg_tf.meta.register_objective`.
-        alpha: The size of the inner step. The default depends on the variant.
-        beta: The weight of the meta-test term. The default depends on the variant.
+        alpha: The size of the inner step. By default it is measured from the sources' gradients
+            as training goes, and logged.
+        beta: The weight of the meta-test term. Likewise.
+        alpha_scale: Multiplies a measured alpha.
+        beta_scale: Multiplies a measured beta.
         num_meta_test: How many of a batch's domains are meta-test domains (the paper's V).
         second_order: If false, the inner gradient counts as a constant. Only for "vanilla".
         inner_steps: How many inner steps lead to theta'.
@@ -48,20 +54,61 @@ class MLDG(MetaLearner, SupervisedModel):
     >>> model.compile(optimizer="adam", loss="mse")
     >>> history = model.fit([[0.0], [1.0]], [0.0, 2.0], domains=["a", "b"], verbose=0)
     >>> sorted(history.history)
-    ['loss', 'meta_objective']
+    ['alpha', 'beta', 'loss', 'meta_objective']
     """
 
     runs_on_replicas = True
+    search_space: ClassVar = dict.fromkeys(("alpha", "beta", *_SCALES), (0.1, 10.0))
 
     def __init__(
-        self, network: keras.Model, *args: Any, micro_batch_size: int | None = None, **kwargs: Any
+        self,
+        network: keras.Model,
+        variant: str = "vanilla",
+        alpha: float | None = None,
+        beta: float | None = None,
+        *args: Any,
+        alpha_scale: float = 1.0,
+        beta_scale: float = 1.0,
+        micro_batch_size: int | None = None,
+        **kwargs: Any,
     ):
+        check_at_least(0, alpha_scale=alpha_scale, beta_scale=beta_scale)
         check_at_least(1, micro_batch_size=micro_batch_size)
-        super().__init__(network, *args, **kwargs)
+        super().__init__(network, variant, alpha, beta, *args, **kwargs)
+        self.alpha_scale, self.beta_scale = alpha_scale, beta_scale
         self.micro_batch_size = micro_batch_size
+        if get_objective(variant).suited:
+            given = {"alpha": alpha, "beta": beta}
+            self.measured = frozenset(name for name, value in given.items() if value is None)
+
+    @classmethod
+    def default_settings(cls, **options: Any) -> dict[str, Any]:
+        if get_objective(options.get("variant", "vanilla")).suited:
+            return {"alpha": None, "beta": None, **dict.fromkeys(_SCALES, 1.0)}
+        return super().default_settings(**options)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "micro_batch_size": self.micro_batch_size}
+        scales = {name: getattr(self, name) for name in _SCALES if getattr(self, name) != 1}
+        return {**super().get_config(), **scales, "micro_batch_size": self.micro_batch_size}
+
+    def adjust(self, step: int) -> int:
+        objective, session = get_objective(self.variant), self._session
+        if not (self.measured and objective.suited):
+            return super().adjust(step)
+        problem = (self.episodes.names, self.episodes.layout, *map(id, self.adapted_variables()))
+        is_new = session.measured_for != problem and not session.restored
+        session.measured_for, session.restored = problem, False
+        if is_new or measuring.steps_until_due(step) == 0:
+            if scales := measuring.scales(self, session.gradients, step):
+                alpha, beta = objective.suited(scales)
+                self._assign_measured(alpha=alpha * self.alpha_scale, beta=beta * self.beta_scale)
+            elif step == 0:  # Nothing of an earlier run may stay.
+                self._assign_measured(alpha=objective.alpha, beta=objective.beta)
+        return 1 + measuring.steps_until_due(step + 1)
+
+    def _assign_measured(self, **values: float) -> None:
+        for name in self.measured:
+            self.setting_variables[name].assign(values[name])
 
     def check_network(self, batch: Any) -> None:
         variables = self.adapted_variables()
@@ -81,19 +128,22 @@ class MLDG(MetaLearner, SupervisedModel):
         if not self.micro_batch_size:
             return super().meta_losses(batch, variables, num_meta_test)
         train, test = self.meta_split(batch, num_meta_test)
-        return self._micro_batched(train, variables, 0), self._micro_batched(test, variables, 1)
+        size = self.micro_batch_size
+        return (
+            self.micro_batched(train, variables, size, role=0),
+            self.micro_batched(test, variables, size, role=1),
+        )
 
     def commit(self, train_loss: Any) -> dict[str, tf.Tensor]:
         # Each micro-batch has committed itself, while its predictions were at hand.
         return self.get_metrics_result() if self.micro_batch_size else train_loss.commit()
 
-    def _micro_batched(
-        self, batch: Any, variables: Sequence[keras.Variable], role: int
+    def micro_batched(
+        self, batch: Any, variables: Sequence[keras.Variable], most: int, role: int
     ) -> MicroBatched:
+        """Returns the loss on a batch, in equal parts. With role 0, each part commits itself."""
         total = batch[0]["domain"].shape[0]
-        size = max(
-            n for n in range(1, min(total, self.micro_batch_size or total) + 1) if total % n == 0
-        )
+        size = max(n for n in range(1, min(total, most) + 1) if total % n == 0)
         parts = map_arrays(lambda a: tf.reshape(a, [-1, size, *a.shape[1:]]), batch)
         others = [v for v in self.network.trainable_weights if id(v) not in map(id, variables)]
 

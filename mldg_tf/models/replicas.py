@@ -25,16 +25,16 @@ class Sharded(Episodes):
             episodes.names, episodes.domains_per_batch, episodes.per_domain // replicas, None
         )
         self.steps_per_epoch = episodes.steps_per_epoch
-        self._episodes, self._replicas = episodes, replicas
+        self.whole, self._replicas = episodes, replicas
 
     def block(self, seed: int, first_step: int, count: int) -> Any:
-        return map_arrays(self._shard, self._episodes.block(seed, first_step, count))
+        return map_arrays(self._shard, self.whole.block(seed, first_step, count))
 
     def sample(self, seed: int, count: int) -> Any:
-        return map_arrays(lambda a: self._shard(a)[:, 0], self._episodes.sample(seed, count))
+        return map_arrays(lambda a: self._shard(a)[:, 0], self.whole.sample(seed, count))
 
     def fingerprint(self) -> str:
-        return self._episodes.fingerprint()
+        return self.whole.fingerprint()
 
     def _shard(self, array: np.ndarray) -> np.ndarray:
         count, _, *rest = array.shape

@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,7 +17,10 @@ from mldg_tf.models import execution, loop, replicas
 
 
 class Setting:
-    """A number that can change without recompiling: a float to Python, a variable to the step."""
+    """A number that can change without recompiling: a float to Python, a variable to the step.
+
+    Setting it takes it out of those that the model measures for itself.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -33,6 +37,7 @@ class Setting:
         if self.name not in model.setting_variables:
             model.setting_variables[self.name] = model.add_state(self.name, (), "float64")
         model.setting_variables[self.name].assign(float(value))
+        model.measured -= {self.name}
 
 
 class SteppedModel(keras.Model):
@@ -55,6 +60,7 @@ class SteppedModel(keras.Model):
         super().__init__(**{"dtype": network.dtype_policy, "autocast": False, **kwargs})
         self.network = network
         self.setting_variables: dict[str, keras.Variable] = {}
+        self.measured: frozenset[str] = frozenset()  # The settings that `adjust` sets.
         self.clock = self.add_state("clock", (2,), "int64")  # The seed, and the steps taken.
         # `keras.utils.set_random_seed` seeds Python's generator.
         self.clock.assign([random.randrange(2**31) if seed is None else seed, 0])
@@ -63,7 +69,7 @@ class SteppedModel(keras.Model):
         self.built = network.built
 
     @classmethod
-    def default_settings(cls, **options: Any) -> dict[str, float]:
+    def default_settings(cls, **options: Any) -> dict[str, Any]:
         """Returns the settings that a model made with these arguments has by default."""
         parameters = inspect.signature(cls.__init__).parameters
         return {name: parameters[name].default for name in cls.search_space}
@@ -146,7 +152,8 @@ class SteppedModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
-        return {"name": self.name, "network": network, "seed": self.seed, **self.settings}
+        settings = {**self.settings, **dict.fromkeys(sorted(self.measured))}
+        return {"name": self.name, "network": network, "seed": self.seed, **settings}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -180,6 +187,7 @@ class SteppedModel(keras.Model):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
+        self._session.restored = True
         if self.built and self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
@@ -216,6 +224,10 @@ class SteppedModel(keras.Model):
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
 
+    def adjust(self, step: int) -> int:
+        """Sets the measured settings before a step. Returns how many steps may follow at once."""
+        return sys.maxsize
+
     def before_fit(self, callbacks: Any) -> None:
         self._assert_compile_called("fit")
         for callback in loop.callback_list(callbacks):
@@ -249,6 +261,7 @@ class SteppedModel(keras.Model):
     def resume_at(self, epoch: int, stopped: bool) -> None:
         """Lets a callback move the first epoch of the `fit` that is beginning."""
         self._session.loop.first_epoch, self.stop_training = epoch, stopped
+        self._session.restored = True
 
     def scope(self) -> Any:
         """The distribution strategy's scope, in which the model's variables must be made."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mldg_tf.data import splits
 from mldg_tf.data.batches import ArrayEpisodes, Episodes, map_arrays
-from mldg_tf.data.examples import Examples
+from mldg_tf.data.examples import Examples, strata_of
 from mldg_tf.data.weighting import ClassWeighted
 from mldg_tf.errors import UserError
 from mldg_tf.meta.derivatives import Weights
@@ -85,7 +85,7 @@ class SupervisedModel(SteppedModel):
             examples = Examples.of(x, y, sample_weight, domains)
             if validation_split and validation_data is None:
                 held = splits.validation_mask(
-                    examples.domains, validation_split, self.seed, _strata(examples.y)
+                    examples.domains, validation_split, self.seed, strata_of(examples.y)
                 )
                 validation, examples = examples.take(held), examples.take(~held)
                 validation_data = validation.arrays()
@@ -126,7 +126,9 @@ class SupervisedModel(SteppedModel):
         """Takes one step. `domains`, `sample_weight` and `class_weight` are as in `fit`."""
         size = len(Examples.of(x, y, None, None))
         history = self.fit(x, y, batch_size=size, steps_per_epoch=1, verbose=0, **kwargs)
-        logs = {name: values[0] for name, values in history.history.items()}
+        logs = {
+            name: values[0] for name, values in history.history.items() if name not in self.measured
+        }
         return logs if return_dict else self._flatten_metrics_in_order(logs)
 
     def make_episodes(
@@ -233,12 +235,6 @@ def _with_domains(validation_data: Any, domains: Any) -> Examples | None:
         raise UserError("`validation_domains` goes with `validation_data=(x, y)` as arrays.")
     x, y, weight = keras.utils.unpack_x_y_sample_weight(validation_data)
     return Examples.of(x, y, weight, domains)
-
-
-def _strata(y: Any) -> np.ndarray | None:
-    if not isinstance(y, np.ndarray) or y.ndim > 2:
-        return None
-    return y.ravel() if y.size == len(y) else y.argmax(axis=1)
 
 
 def _refuse_with_episodes(**arguments: Any) -> None:

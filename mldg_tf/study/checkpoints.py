@@ -31,9 +31,8 @@ class KeepBest(Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = self._score()
         mean = logs[f"val_{self._metric}"] = float(np.mean([s["score"] for s in scores.values()]))
-        self._curve.append(
-            {"step": self.model.steps_taken, "loss": logs["loss"], "validation": mean}
-        )
+        logged = {name: logs[name] for name in ("loss", *sorted(self.model.measured))}
+        self._curve.append({"step": self.model.steps_taken, **logged, "validation": mean})
         if self._keep is None:
             chosen = (
                 metrics.sign(self._metric) * (mean - self._curve[self._best]["validation"]) >= 0

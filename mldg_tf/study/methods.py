@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from mldg_tf import baselines, seeds
+from mldg_tf import baselines, files, seeds
 from mldg_tf.errors import UserError, check_at_least, check_choice, listing
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
@@ -40,14 +40,22 @@ class Method:
     def describe(self) -> list[Any]:
         return [self.model.__name__, dict(self.options)]
 
-    def default_settings(self, learning_rate: float) -> dict[str, float]:
-        """Returns the first trial's learning rate, and the model's own settings."""
+    @property
+    def key(self) -> str:
+        """Equal for methods that can share one compiled model."""
+        return files.fingerprint(self.describe())
+
+    def default_settings(self, learning_rate: float) -> dict[str, Any]:
+        """Returns the first trial's learning rate and settings. The model measures any None."""
         settings = {"learning_rate": learning_rate, **self.model.default_settings(**self.options)}
         for name, value in {**self.defaults, **self.settings}.items():
             check_choice(f"A setting of {self.model.__name__}", name, settings)
-            check_at_least(0, **{name: value})
-            settings[name] = float(value)
-        return settings
+            if value is not None:
+                check_at_least(0, **{name: value})
+                settings[name] = float(value)
+        # A scale multiplies only what is measured.
+        idle = {f"{name}_scale" for name, value in settings.items() if value is not None}
+        return {name: value for name, value in settings.items() if name not in idle}
 
 
 METHODS = {
@@ -74,9 +82,11 @@ def resolve(name: str, variant: str | None = None, **options: Any) -> tuple[str,
     return (f"mldg-{variant}" if variant not in (None, "vanilla") else name), method
 
 
-def apply_settings(model: Any, settings: Mapping[str, float]) -> None:
+def apply_settings(model: Any, settings: Mapping[str, float | None]) -> None:
+    model.measured = frozenset(name for name, value in settings.items() if value is None)
     for name, value in settings.items():
-        setattr(model.optimizer if name == "learning_rate" else model, name, value)
+        if value is not None:
+            setattr(model.optimizer if name == "learning_rate" else model, name, value)
 
 
 def trial_settings(
@@ -91,6 +101,6 @@ def trial_settings(
         return float(f"{defaults[name] * factor:.2g}")
 
     return {
-        name: drawn(name) if trial and name not in method.settings else value
+        name: drawn(name) if trial and value and name not in method.settings else value
         for name, value in defaults.items()
     }

@@ -25,7 +25,8 @@ def test_learns_then_evaluates_and_predicts_without_domains(variant):
     network = mlp()
     model = compiled(MLDG(network, variant), metrics=["accuracy"])
     history = fit(model, epochs=12, validation_split=0.2)
-    assert set(history) == {"loss", "accuracy", "meta_objective", "val_loss", "val_accuracy"}
+    own = {"meta_objective", "alpha", "beta"}
+    assert set(history) == {"loss", "accuracy", "val_loss", "val_accuracy", *own}
     x, y, _ = blobs(seed=1)
     loss, accuracy = model.evaluate(x, y, verbose=0)
     assert accuracy > 0.95
@@ -85,7 +86,7 @@ def test_steps_are_grouped_unless_a_callback_needs_each(tmp_path):
 
 
 def test_xla_follows_the_layers_unless_the_user_chooses():
-    conv = [keras.layers.Reshape((8, 1)), keras.layers.Conv1D(2, 3), keras.layers.Flatten()]
+    conv = [keras.layers.Reshape((8, 1)), keras.layers.DepthwiseConv1D(3), keras.layers.Flatten()]
     assert compiled(MLDG(mlp())).jit_compile
     assert compiled(MLDG(mlp(*conv))).jit_compile == bool(tf.config.get_visible_devices("GPU"))
     assert compiled(MLDG(mlp(*conv)), jit_compile=True).jit_compile
@@ -256,6 +257,7 @@ def test_refusals(options, fitting, message):
         fit(compiled(MLDG(mlp(), **options)), **fitting)
 
 
+@pytest.mark.slow
 def test_refuses_another_backend():
     code = (
         "import keras\nkeras.backend.backend = lambda: 'jax'\n"

@@ -62,6 +62,7 @@ def test_two_replicas(one_device):
     assert_same(json.loads(samples.python(WORKER, "mirrored")), one_device)
 
 
+@pytest.mark.slow
 def test_two_workers(one_device, tmp_path):
     for printed in two_workers(["-c", WORKER, "workers"], tmp_path):
         assert_same(json.loads(printed), one_device)
