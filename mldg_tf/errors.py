@@ -39,3 +39,11 @@ def check_at_least(lowest: float, **values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not lowest <= value < float("inf"):
             raise UserError(f"`{name}` must be at least {lowest}. Received: {name}={value}")
+
+
+def check_range(lowest: int, highest: int, **values: int | None) -> None:
+    """Refuses any of the named values that is given and lies outside these bounds."""
+    check_at_least(lowest, **values)
+    for name, value in values.items():
+        if value is not None and value > highest:
+            raise UserError(f"`{name}` can be at most {highest:,}. Received: {name}={value}")

@@ -8,7 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mldg_tf.errors import check_range
+
 _FEISTEL_ROUNDS = 4
+
+
+def check(seed: int | None) -> None:
+    """Refuses a seed that the compiled step could not count on from."""
+    check_range(-(2**62), 2**62, seed=seed)
 
 
 def mix(*keys: ArrayLike | str) -> np.ndarray:

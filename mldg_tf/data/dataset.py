@@ -79,7 +79,7 @@ class Dataset:
         """Changes if anything that training or scoring reads changes."""
         columns = [self.labels, self.domains, self.groups, self.validation]
         hashes = [b"" if c is None else pd.util.hash_array(c).tobytes() for c in columns]
-        return files.fingerprint(self.digests.tobytes(), *hashes)
+        return files.fingerprint(self.digests.tobytes(), *hashes, self.options.make_domains)
 
 
 def assemble(

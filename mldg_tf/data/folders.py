@@ -4,19 +4,19 @@ from pathlib import Path
 
 from mldg_tf.data import images
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
 _SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
 
 
-def find_images(root: Path) -> tuple[list[str], list[str]]:
+def find_images(root: Path, advice: str = "") -> tuple[list[str], list[str]]:
     """Returns the paths `domain/class/.../image` below a folder, and its other visible files."""
     found: tuple[list[str], list[str]] = ([], [])
     for path in images.files_under(root):
         found[not (path.count("/") >= 2 and images.is_image_name(path))].append(path)
     if not found[0]:
-        raise UserError(f"{root} holds no images laid out as domain/class/image.")
+        raise UserError(f"{root} holds no images laid out as domain/class/image.{advice}")
     if all(path.count("/") > 2 for path in found[0]):
         domains, classes = ({path.split("/")[level] for path in found[0]} for level in (0, 1))
         if len(domains) == 1:
@@ -30,16 +30,25 @@ def find_images(root: Path) -> tuple[list[str], list[str]]:
 
 
 def read(root: Path, options: ReadOptions) -> Dataset:
-    paths, strays = find_images(root)
+    if options.make_domains:
+        paths = list(filter(images.is_image_name, images.files_under(root)))
+        if {path.count("/") for path in paths} == {1}:  # The layout is class/image.
+            return from_paths(str(root), images.Images.at(paths, root), options, [])
+    paths, strays = find_images(root, " For class/image, pass make_domains.")
     note = f"Ignored {len(strays):,} files that are not domain/class/image: {listing(strays, 10)}."
     return from_paths(str(root), images.Images.at(paths, root), options, [note] if strays else [])
 
 
 def from_paths(name: str, found: images.Images, options: ReadOptions, notes: list[str]) -> Dataset:
     """Takes each image's domain and class from the start of its name."""
-    domains, labels = zip(*(path.split("/")[:2] for path in found.names), strict=True)
+    domains, labels = zip(*map(_domain_and_class, found.names), strict=True)
     values = _quantities(labels) if options.task == "regression" else list(labels)
     return assemble(name, found, values, list(domains), options, notes=notes)
+
+
+def _domain_and_class(path: str) -> list[str]:
+    folders = path.split("/")[:-1]
+    return folders[:2] if folders[1:] else [ONLY_DOMAIN, *folders]
 
 
 def _quantities(folders: tuple[str, ...]) -> list[float]:

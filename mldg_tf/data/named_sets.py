@@ -19,7 +19,7 @@ import tensorflow_datasets as tfds
 from mldg_tf.data import cache, pacs, tables
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.images import Images
-from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 
 Source = Callable[[], Iterable[tuple[str, bytes]]]
@@ -80,6 +80,9 @@ def prepared_pacs(data_dir: Path, source: Source) -> Images:
 def read(name: str, options: ReadOptions) -> Dataset:
     """Reads every split of a set. Without `domain_column`, each config is a domain."""
     builders = _builders(name, options.data_dir, every_config=options.domain_column is None)
+    if len(builders) < 2 and not (options.domain_column or options.make_domains):
+        choices = listing(builders[0].info.features.keys())
+        raise UserError(f"{name} has no configs to be domains. Set domain_column to: {choices}")
     features, spool = builders[0].info.features, _Spool()
     label = options.label_column or (builders[0].info.supervised_keys or (None, "label"))[1]
     for role in (
@@ -99,7 +102,7 @@ def read(name: str, options: ReadOptions) -> Dataset:
         for key, feature in builder.info.features.items():
             if isinstance(feature, tfds.features.ClassLabel):  # Configs may number them apart.
                 frame[key] = frame[key].map(dict(enumerate(feature.names)))
-        frames.append(frame.assign(_config=getattr(builder.builder_config, "name", "")))
+        frames.append(frame.assign(_config=getattr(builder.builder_config, "name", ONLY_DOMAIN)))
     table = pd.concat(frames, ignore_index=True)
     roles = (label, options.domain_column, options.group_column, *options.drop_columns)
     wanted = [key for key in options.input_columns or features.keys() if key not in roles]
@@ -138,9 +141,6 @@ def _builders(name: str, data_dir: str | None, every_config: bool) -> list[Any]:
         builders = [tfds.builder(each, data_dir=data_dir, try_gcs=False) for each in names]
     except tfds.core.DatasetNotFoundError as error:
         raise UserError(f"{_home(base, data_dir)} holds no prepared data set.") from error
-    if every_config and len(builders) < 2:
-        choices = listing(builders[0].info.features.keys())
-        raise UserError(f"{name} has no configs to be domains. Set domain_column to: {choices}")
     return builders
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from mldg_tf.errors import check_choice
 
+ONLY_DOMAIN = "all"  # The domain of data that names none.
+
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
@@ -20,6 +22,8 @@ class ReadOptions:
         input_columns: The columns to use. By default all that have no other role.
         drop_columns: Columns that are no inputs.
         categorical_columns: Columns to read as categories even if they hold numbers.
+        make_domains: "cluster" or "augment": training makes domains of its own from the sources.
+            The data then needs none; any that it has are still what is held out and validated.
         task: "classification" or "regression". By default, regression if labels have fractions.
         letter_case: "ignore" or "keep", for names that differ only in case.
         decimal: "." or ",", where a file leaves it open.
@@ -41,6 +45,7 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    make_domains: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("input_columns", "drop_columns", "categorical_columns"):
@@ -49,6 +54,11 @@ class ReadOptions:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:
                 check_choice(f"`{name}`", value, choices)
+
+    @property
+    def names_domains(self) -> bool:
+        """Whether the data must say which domain each example is from."""
+        return bool(self.domain_column or not self.make_domains)
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value}
@@ -60,6 +70,7 @@ class ReadOptions:
 
 
 _CHOICES = {
+    "make_domains": ("cluster", "augment"),
     "task": ("classification", "regression"),
     "letter_case": ("ignore", "keep"),
     "decimal": (".", ","),

@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import digits, folders, pacs, synthetic, table_files, tables
+from mldg_tf.data import diabetes, digits, folders, pacs, synthetic, table_files, tables, waves
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 from mldg_tf.files import StrPath
 
 BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
+    "diabetes": diabetes.read,
     "digits": digits.read,
     "pacs": pacs.read,
     "synthetic": synthetic.read,
+    "waves": waves.read,
 }
 _FOLDERS = {"data_dir", "splits_dir"}
-_ALWAYS = {"task", "letter_case"}
+_ALWAYS = {"task", "letter_case", "make_domains"}
 _ROLES = _ALWAYS | {"label_column", "domain_column", "group_column"}
 _COLUMN_CHOICES = {"input_columns", "drop_columns", "categorical_columns"}
 _COLUMNS = _ROLES | _COLUMN_CHOICES | {"image_column"}
@@ -33,7 +35,7 @@ def load(dataset: StrPath, **options: Any) -> Dataset:
     """Reads a data set.
 
     Args:
-        dataset: "digits", "pacs", "synthetic", an image folder, a table, an .npz file, or
+        dataset: A key of `BUILT_IN`, an image folder, a table, an .npz file, or
             the name of a tensorflow-datasets set.
         **options: See `mldg_tf.data.options.ReadOptions`.
     """
@@ -81,7 +83,7 @@ def _not_a_dataset(name: str) -> UserError:
     )
 
 
-def from_arrays(x: Any, y: Any, domains: Any, groups: Any = None, **options: Any) -> Dataset:
+def from_arrays(x: Any, y: Any, domains: Any = None, groups: Any = None, **options: Any) -> Dataset:
     """Makes a data set from an array or a pandas frame, with one label and domain per example."""
     read_options, is_frame = ReadOptions(**options), isinstance(x, pd.DataFrame)
     _refuse_unused(read_options, _ALWAYS | (_COLUMN_CHOICES if is_frame else set()), "these arrays")
@@ -121,14 +123,13 @@ def checked_array(x: Any) -> np.ndarray:
 
 
 def _read_npz(path: Path, options: ReadOptions) -> Dataset:
-    needed = ["x", options.label_column or "y", options.domain_column or "domain"]
-    arrays = open_npz(
-        path, needed + ([options.group_column] if options.group_column else []), ["group"]
-    )
-    x, y, domains = (arrays[name] for name in needed)
-    return _from_arrays(
-        str(path), x, y, domains, arrays.get(options.group_column or "group"), options
-    )
+    label, domain = options.label_column or "y", options.domain_column or "domain"
+    needed = ["x", label, *filter(None, [options.group_column])]
+    if options.names_domains:
+        needed.append(domain)
+    arrays = open_npz(path, needed, optional=["group", domain])
+    groups = arrays.get(options.group_column or "group")
+    return _from_arrays(str(path), arrays["x"], arrays[label], arrays.get(domain), groups, options)
 
 
 def _from_arrays(
@@ -138,6 +139,10 @@ def _from_arrays(
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
+    if domains is None:
+        if not options.make_domains:
+            raise UserError("Give `domains`, or `make_domains` if the data has none.")
+        domains = np.full(len(x), ONLY_DOMAIN)
     columns = {"y": y, "domains": domains, "groups": groups}
     for role, column in columns.items():
         if column is not None:

@@ -9,7 +9,7 @@ import pandas as pd
 from mldg_tf.data import names, numbers
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.images import Images
-from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.data.table_files import TableFile
 from mldg_tf.errors import UserError, check_choice, listing
 
@@ -18,20 +18,13 @@ _MISSING_CATEGORIES = ("NaN", "nan", "#N/A", "N/A", "n/a", "NULL", "null", "?")
 
 
 def read(path: Path, options: ReadOptions) -> Dataset:
-    roles = [options.label_column or "label", options.domain_column or "domain"]
-    file = TableFile(path, roles, options)
-    if not all(names.key(role) in map(names.key, file.columns) for role in roles) and not (
-        options.label_column and options.domain_column
-    ):
-        known = listing(filter(None, file.columns))
-        raise UserError(f"A table needs label_column and domain_column. {path} has: {known}")
-    label, domain = map(file.find, roles)
+    file, label, domain = _open(path, options)
     group, image = (
         name and file.find(name) for name in (options.group_column, options.image_column)
     )
     if label in (domain, group, image):
         raise UserError(f"The label column can have no other role. Received: {label!r} twice")
-    reserved = {label, domain, *filter(None, (group, image))}
+    reserved = set(filter(None, (label, domain, group, image)))
     dropped = reserved | set(map(file.find, options.drop_columns))
     candidates = dict.fromkeys(map(file.find, options.input_columns)) or file.columns
     features = [] if image else [name for name in candidates if name and name not in dropped]
@@ -39,7 +32,7 @@ def read(path: Path, options: ReadOptions) -> Dataset:
         raise UserError(f"{path} has no input columns beside {listing(sorted(dropped))}.")
     categorical = set(map(file.find, options.categorical_columns))
     table = _read_columns(file, features, reserved, categorical)
-    domains = names.texts(table[domain])
+    domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
     if doubtful := sorted({*domains} & {"NA", *_MISSING_CATEGORIES}):
         notes.append(
@@ -54,6 +47,21 @@ def read(path: Path, options: ReadOptions) -> Dataset:
     return assemble(
         str(path), inputs, labels, domains, options, table[group] if group else None, notes
     )
+
+
+def _open(path: Path, options: ReadOptions) -> tuple[TableFile, str, str | None]:
+    """Returns the file, its label column, and its domain column if it has one."""
+    label, domain = options.label_column or "label", options.domain_column or "domain"
+    needed = [label, domain] if options.names_domains else [label]
+    file = TableFile(path, needed, options)
+    present = set(map(names.key, file.columns))
+    if set(needed) - {options.label_column, options.domain_column} - present:
+        raise UserError(
+            "A table needs label_column and domain_column, or make_domains in place of the "
+            f"latter. {path} has: {listing(filter(None, file.columns))}"
+        )
+    has_domains = options.names_domains or domain in present
+    return file, file.find(label), file.find(domain) if has_domains else None
 
 
 def image_paths(column: pd.Series) -> list[str]:

@@ -1,8 +1,11 @@
+import contextlib
 import gzip
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mldg_tf import UserError, data
 from mldg_tf.data import table_files
@@ -122,3 +125,40 @@ def test_refusals_name_the_cause(tmp_path, content, message):
 def test_a_cut_file_is_refused(tmp_path, name):
     with pytest.raises(UserError, match=name):
         load(tmp_path, gzip.compress(CSV.encode())[:200], name)
+
+
+NAMES = st.text("abé中 ,;\"'-", min_size=1, max_size=5).map(lambda text: f"k{text}z")
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1e6, 1e6, width=32), NAMES, NAMES), min_size=1, max_size=12),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_table_that_pandas_writes_is_read_back(tmp_path_factory, rows, mark, encoding, ending):
+    path, frame = tmp_path_factory.mktemp("t") / "t.csv", pd.DataFrame(rows)
+    options = {"sep": mark, "encoding": encoding, "lineterminator": ending, "index": False}
+    frame.to_csv(path, header=["x", "label", "domain"], **options)
+    found = data.load(path, decimal=".")
+    np.testing.assert_allclose(found.inputs["x"], frame[0], rtol=1e-6, atol=1e-30)
+    for names, written in ((found.labels, frame[1]), (found.domains, frame[2])):
+        assert list(names) == [" ".join(name.split()) for name in written]
+
+
+@given(
+    st.sampled_from(["t.csv", "t.parquet", "t.xlsx", "t.npz"]),
+    st.floats(0, 1),
+    st.binary(max_size=4),
+)
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, name, share, junk):
+    path = tmp_path_factory.mktemp("t") / name
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "label": list("aba"), "domain": list("ppq")})
+    writers = {".csv": frame.to_csv, ".parquet": frame.to_parquet, ".xlsx": frame.to_excel}
+    writers[".npz"] = lambda path: np.savez(path, x=[1, 2], y=[0, 1], domain=[0, 1])
+    writers[path.suffix](path)
+    whole = path.read_bytes()
+    cut = int(share * len(whole))
+    path.write_bytes(whole[:cut] + (junk + whole[cut + len(junk) :] if junk else b""))
+    with contextlib.suppress(UserError):
+        assert 0 < len(data.load(path)) <= 4
