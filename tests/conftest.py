@@ -32,7 +32,7 @@ def tiny_backbones(tmp_path_factory):
     keras.utils.set_random_seed(0)
     shapes = {"image_shape": (28, 28, 3), "position_embedding_shape": (42, 42)}
     backbones = {
-        "dinov2": keras_hub.models.DINOV2Backbone(7, 3, 16, 2, 16, name="dinov2", **shapes),
+        "dinov2": keras_hub.models.DINOV2Backbone(7, 5, 16, 2, 16, name="dinov2", **shapes),
         "resnet": keras_hub.models.ResNetBackbone(
             [64], [3], [64, 8], [1, 1], [1, 2], "basic_block"
         ),

@@ -13,9 +13,8 @@ _NUMBER, _SWITCH = flags.DEFINE_float, flags.DEFINE_bool
 _FLAGS: dict[str, tuple[Any, str]] = {
     "dataset": (
         _TEXT,
-        "digits (the default), pacs, synthetic, a domain/class/image folder, a table, an .npz "
-        "file, or a "
-        "tensorflow-datasets name.",
+        "digits (the default), pacs, synthetic, waves, diabetes, a domain/class/image folder, a "
+        "table, an .npz file, or a tensorflow-datasets name.",
     ),
     "data_dir": (_TEXT, "A local copy of PACS, or the folder of a tensorflow-datasets set."),
     "splits_dir": (
@@ -29,6 +28,10 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "input_columns": (_LIST, "The columns to use. Default: all that have no other role."),
     "drop_columns": (_LIST, "Columns that are no inputs."),
     "categorical_columns": (_LIST, "Columns to read as categories even if they hold numbers."),
+    "make_domains": (
+        _TEXT,
+        "cluster or augment: makes domains to train on, if you have one or none.",
+    ),
     "task": (_TEXT, "classification or regression. Default: regression if labels have fractions."),
     "letter_case": (_TEXT, "ignore or keep, for names that differ only in letter case."),
     "decimal": (_TEXT, "The decimal mark, . or , where a table leaves it open."),
@@ -37,8 +40,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "backbone": (
         _TEXT,
         "mlp, cnn, dinov2-small (the default for images), resnet18, resnet50, alexnet, or a "
-        "keras-hub "
-        "handle.",
+        "keras-hub handle.",
     ),
     "tune": (_TEXT, "How much of a pretrained backbone trains: none (the default), last or all."),
     "image_size": (
@@ -52,7 +54,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     ),
     "steps": (
         _INTEGER,
-        "Training steps, in tens. On data, the default is three passes, but from 500 to 20,000.",
+        "Training steps, in tens. On data, the default is two or three passes, up to 20,000.",
     ),
     "batch_size": (
         _INTEGER,
@@ -80,6 +82,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
         "source_validation (the default), leave_one_out, or oracle, which reads held-out labels.",
     ),
     "optimizer": (_TEXT, "adam (the default), or sgd with momentum 0.9."),
+    "ensemble": (_INTEGER, "How many seeds train and export as one model. Default: 1."),
     "scheduler": (_TEXT, "The address of a Dask scheduler, whose workers then do the runs."),
     "split": (
         _TEXT,
@@ -93,11 +96,18 @@ _FLAGS: dict[str, tuple[Any, str]] = {
 TABLE_FILE = ("image_column", "decimal", "encoding", "sheet")
 READING = (
     *("data_dir", "splits_dir", "label_column", "domain_column", "group_column", "input_columns"),
-    *("drop_columns", "categorical_columns", "task", "letter_case", *TABLE_FILE),
+    *("drop_columns", "categorical_columns", "make_domains", "task", "letter_case", *TABLE_FILE),
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),
-    *("domains_per_batch", "metric", "class_weight", "validation_fraction", "optimizer"),
+    *(
+        "domains_per_batch",
+        "metric",
+        "class_weight",
+        "validation_fraction",
+        "optimizer",
+        "ensemble",
+    ),
 )
 OUTPUT = ("output_dir", "overwrite")
 COMPARISON = ("methods", "seeds", "trials", "seed", "folds", "selection", *RECIPE, *OUTPUT)

@@ -49,19 +49,16 @@ def audit(found: Any) -> None:
 
 def scores(result: dict[str, Any]) -> None:
     """Prints each domain with its role, count and score, then the mean and the worst."""
-    metric, rows = result["metric"], []
-    for name, target in result["targets"].items():
+    metric, targets = result["metric"], result["targets"]
+    rows = [["domain", "role", "examples", tables.metric_label(metric), "calibration error (%)"]]
+    for name, target in targets.items():
         role, score = target.get("role", "held-out"), tables.number(target["score"], metric)
-        rows.append([name, role, f"{target['examples']:,}", score])
-    totals = [
-        [key, "", "", tables.number(result[key], metric)]
-        for key in ("mean", "worst")
-        if len(rows) > 1
-    ]
-    table(
-        [["domain", "role", "examples", tables.metric_label(metric)], *rows, *totals],
-        totals=len(totals),
-    )
+        error = 100 * target.get("calibration_error", 0)
+        rows.append([name, role, f"{target['examples']:,}", score, f"{error:.1f}"])
+    totals = ("mean", "worst") if len(targets) > 1 else ()
+    rows += [[key, "", "", tables.number(result[key], metric), ""] for key in totals]
+    classified = all("calibration_error" in target for target in targets.values())
+    table([row if classified else row[:-1] for row in rows], totals=len(totals))
     for name, target in result["targets"].items():
         if classes := target.get("unknown_classes"):
             notes([f"In {name}, these classes are new and count as wrong: {', '.join(classes)}."])

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from mldg_tf import files, rl, seeds
-from mldg_tf.errors import check_at_least, check_choice
+from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation
 from mldg_tf.rl.physics import Physics
 from mldg_tf.rl.playing import Policy
@@ -21,7 +21,7 @@ from mldg_tf.study.recipe import CHECKPOINTS
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.selection import Record
 from mldg_tf.study.summary import best_settings, summarise
-from mldg_tf.study.sweep import Sweep
+from mldg_tf.study.sweep import Sweep, seed_range
 
 BASELINE = "rl-all"
 SPLITS = ("random", "extrapolate", "development")
@@ -79,7 +79,6 @@ def run(
     `best_settings` has each method's best on the sources. That is how `tuned` was found.
     """
     check_choice("`split`", split, SPLITS)
-    check_at_least(1, draws=draws, trials=trials)
     for name in methods:
         check_choice("Each of `methods`", name, _METHODS)
     developing = split == "development"
@@ -95,7 +94,7 @@ def run(
         experiment.recipe if steps is None else dataclasses.replace(experiment.recipe, steps=steps)
     )
     runner = PolicyRunner(domains, recipe)
-    folds = [(_held_out(domains.names, split, s), s) for s in range(seed, seed + draws)]
+    folds = [(_held_out(domains.names, split, s), s) for s in seed_range(seed, 1, draws=draws)]
     sweep = Sweep(runner, chosen, folds, trials)
     study = sweep.fingerprint()
     path = output_dir or run_folder.default_path(experiment.name, split, study[:8])

@@ -25,6 +25,7 @@ PUBLISHED = {
 }
 _PAPER_RECIPE = {"tune": "all", "optimizer": "sgd", "batch_size": 64}
 _PAPER_RATE = 5e-4
+_PAPER_MLDG = {"alpha": 5e-4, "beta": 1.0}
 
 
 def run(
@@ -52,9 +53,12 @@ def run(
         name for name, method in available.items() if not (tuned and method.model.needs_flat_inputs)
     ]
     defaults = {"learning_rate": _PAPER_RATE} if options.get("optimizer") == "sgd" else {}
-    chosen = {
-        name: dataclasses.replace(available[name], defaults=defaults) for name in methods or suited
-    }
+
+    def with_defaults(method: Method) -> Method:
+        as_in_paper = alexnet and method.model is MLDG and "variant" not in method.options
+        return dataclasses.replace(method, defaults=defaults | (_PAPER_MLDG if as_in_paper else {}))
+
+    chosen = {name: with_defaults(available[name]) for name in methods or suited}
     result = compare(dataset, methods=chosen, trials=trials, binary="pacs", **options)
     text = "\n".join(tables.markdown(*table) for table in result_tables(result))
     files.write_text(Path(result["output_dir"], "paper.md"), text)

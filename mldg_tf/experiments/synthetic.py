@@ -10,7 +10,6 @@ import numpy as np
 from mldg_tf import files
 from mldg_tf.data import synthetic
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.errors import check_at_least
 from mldg_tf.study import methods as registry
 from mldg_tf.study import run_folder, tables, verdict
 from mldg_tf.study.fitting import Fitter
@@ -18,7 +17,7 @@ from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Job, Runner
 from mldg_tf.study.summary import summarise
-from mldg_tf.study.sweep import Sweep
+from mldg_tf.study.sweep import Sweep, seed_range
 
 BASELINE = "pooled"
 _HELD_OUT = f"domain{synthetic.DOMAINS}"
@@ -35,6 +34,7 @@ class _Draws:
     """Runs a job on the nine domains that its seed draws. The last one is held out."""
 
     metric = "accuracy"
+    is_light = True
 
     def __init__(self, steps: int):
         self._recipe = Recipe(network=_network, steps=steps)
@@ -85,10 +85,8 @@ def run(
 
     Draws are independent, so each is one unit of the intervals. `figure.png` shows the first.
     """
-    check_at_least(verdict.LEAST_DOMAINS, draws=draws)
-    check_at_least(1, trials=trials)
     chosen, runner = dict(map(registry.resolve, (BASELINE, *methods))), _Draws(steps)
-    names = {f"draw{draw}": draw for draw in range(seed, seed + draws)}
+    names = {f"draw{draw}": draw for draw in seed_range(seed, verdict.LEAST_DOMAINS, draws=draws)}
     sweep = Sweep(runner, chosen, [((name,), draw) for name, draw in names.items()], trials)
     study = sweep.fingerprint()
     path = output_dir or run_folder.default_path("synthetic", study[:8])

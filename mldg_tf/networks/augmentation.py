@@ -1,9 +1,12 @@
-"""The usual augmentation for fine-tuning on photographs."""
+"""Augmentation for fine-tuning: of photographs, and of a transformer's tokens."""
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from mldg_tf import seeds
 
 _LEAST_AREA = 0.7
 _JITTER = 0.3
@@ -42,6 +45,39 @@ class Augmentation(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
+
+
+@keras.saving.register_keras_serializable(package="mldg_tf")
+class TokenSampling(keras.layers.Layer):
+    """Keeps the first `special` tokens and a random `share` of the others, in training only.
+
+    A step then costs that share, and no few patches can be relied on (PatchDropout, arXiv
+    2208.07220).
+    """
+
+    def __init__(self, special: int, share: float, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.special, self.share = special, share
+        self.generator = keras.random.SeedGenerator()
+
+    def call(self, tokens: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
+            return tokens
+        patches = tokens.shape[1] - self.special
+        draws = keras.random.uniform((tf.shape(tokens)[0], patches), seed=self.generator)
+        kept = tf.math.top_k(draws, math.ceil(self.share * patches)).indices + self.special
+        return tf.concat([tokens[:, : self.special], tf.gather(tokens, kept, batch_dims=1)], 1)
+
+    def fixed(self, tokens: int) -> list[int]:
+        """Returns the positions of one such sample, the same on every call."""
+        patches = self.special + seeds.generator("tokens").permutation(tokens - self.special)
+        return [*range(self.special), *patches[: math.ceil(self.share * len(patches))].tolist()]
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape[0], None, input_shape[2]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "special": self.special, "share": self.share}
 
 
 def _factor(draw: tf.Tensor) -> tf.Tensor:

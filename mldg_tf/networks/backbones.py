@@ -10,6 +10,7 @@ import numpy as np
 
 from mldg_tf.errors import UserError, listing
 from mldg_tf.networks import alexnet
+from mldg_tf.networks.augmentation import Augmentation, TokenSampling
 
 HANDLES = {
     "dinov2-small": "hf://facebook/dinov2-small",
@@ -18,7 +19,8 @@ HANDLES = {
 }
 IMAGE_SIZE = 224
 _TRANSFORMER_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
-_LAST_BLOCKS = 2
+_LAST_BLOCKS = 4
+_TOKEN_SHARE = 0.25
 
 
 def is_alexnet(name: str) -> bool:
@@ -51,12 +53,54 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
     if len(getattr(outputs, "shape", ())) == 4:
         features = keras.layers.GlobalAveragePooling2D()(outputs)
     elif len(getattr(outputs, "shape", ())) == 3:
-        first_patch = 1 + getattr(backbone, "num_register_tokens", 0)
-        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, first_patch:])
-        features = keras.layers.Concatenate()([outputs[:, 0], patches])
+        features = _pooled_tokens(outputs, backbone)
     else:
         raise UserError(f"Backbone {name!r} gives neither a feature map nor tokens.")
     return keras.Model(pixels, features, name="trunk")
+
+
+def parts(name: str, image_size: int, tune: str) -> tuple[keras.Model | None, keras.Model | None]:
+    """Returns the trunk as a part that can be run once and cached, and a part that trains.
+
+    Either can be absent. The part that trains is its augmentation and then a model. The
+    arguments are those of `trunk`.
+    """
+    whole = trunk(name, image_size, tune)
+    if tune == "none":
+        return whole, None
+    pixels, rescaling, backbone, *_ = whole.layers
+    if tune == "last" and type(backbone).__name__ == "DINOV2Backbone":
+        return _cut_at_tokens(pixels.output, rescaling, backbone)
+    return None, keras.Sequential([keras.Input(whole.input.shape[1:]), Augmentation(), whole])
+
+
+def _cut_at_tokens(
+    pixels: keras.KerasTensor, rescaling: keras.Layer, backbone: keras.Model
+) -> tuple[keras.Model, keras.Model]:
+    x, blocks = pixels, backbone.encoder.layers
+    for layer in [rescaling, backbone.embeddings, *blocks[:-_LAST_BLOCKS]]:
+        x = layer(x)
+    # The cache stores float16, and an export should see the same numbers.
+    frozen = keras.Model(pixels, keras.ops.cast(x, "float16"), name="trunk")
+    sampling = [
+        keras.Input(x.shape[1:]),
+        TokenSampling(1 + backbone.num_register_tokens, _TOKEN_SHARE),
+    ]
+    x = tokens = keras.Input((None, x.shape[-1]))
+    for layer in [*blocks[-_LAST_BLOCKS:], backbone.layernorm]:
+        x = layer(x)
+    last = keras.Model(tokens, _pooled_tokens(x, backbone), name="last-blocks")
+    return frozen, keras.Sequential([*sampling, last])
+
+
+def _pooled_tokens(tokens: keras.KerasTensor, backbone: keras.Model) -> keras.KerasTensor:
+    first_patch = 1 + getattr(backbone, "num_register_tokens", 0)
+    patches = keras.layers.GlobalAveragePooling1D()(tokens[:, first_patch:])
+    return keras.layers.Concatenate()([tokens[:, 0], patches])
+
+
+def has_attention(model: keras.Model) -> bool:
+    return any(type(layer).__name__ in _TRANSFORMER_BLOCKS for layer in model._flatten_layers())
 
 
 def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, Any]:

@@ -146,7 +146,10 @@ def neutralise_normalization(network: keras.Model) -> None:
 
 def scales_its_input(network: keras.Model) -> bool:
     """Whether the network expects raw values: it rescales them, or looks them up."""
-    kinds = (keras.layers.Rescaling, keras.layers.Embedding)
+    return has_layer(network, keras.layers.Rescaling, keras.layers.Embedding)
+
+
+def has_layer(network: keras.Model, *kinds: type) -> bool:
     return any(isinstance(layer, kinds) for layer in network._flatten_layers())
 
 

@@ -9,13 +9,12 @@ import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files
-from mldg_tf.data import names, tables
+from mldg_tf.data import examples, names, tables
 from mldg_tf.data.dataset import Inputs
 from mldg_tf.data.images import Images
 from mldg_tf.errors import UserError, listing
+from mldg_tf.serving import inspection
 from mldg_tf.serving.export import DESCRIPTION
-
-_CHUNK_VALUES = 2**21  # Input numbers in one call.
 
 
 class Exported:
@@ -28,7 +27,10 @@ class Exported:
             raise UserError(f"{path} is not a saved_model folder that mldg_tf exported.")
         self.description = files.read_json(self.path / DESCRIPTION)
         try:
+            inspection.check_only_computes(self.path)
             self._module = tf.saved_model.load(str(self.path))
+        except UserError:
+            raise
         # A damaged file surfaces as an error of protobuf, TensorFlow or Python.
         except Exception as error:
             raise UserError(f"{self.path} is damaged: {str(error).splitlines()[0]}") from error
@@ -50,7 +52,7 @@ class Exported:
 
     @property
     def chunk_size(self) -> int:
-        return max(1, _CHUNK_VALUES // int(np.prod(self.description["input_shape"])))
+        return examples.chunk_size(self.description["input_shape"])
 
     def outputs(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """Yields probabilities [N, classes], or values [N, 1], a chunk at a time."""

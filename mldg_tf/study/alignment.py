@@ -8,8 +8,8 @@ import tensorflow as tf
 from sklearn.metrics.pairwise import cosine_similarity
 
 from mldg_tf import seeds
-from mldg_tf.data.examples import rows_by_name
-from mldg_tf.study.pipeline import chunked
+from mldg_tf.data.examples import chunked, rows_by_name
+from mldg_tf.data.names import in_order
 from mldg_tf.study.sources import Sources
 
 MOST_DOMAINS = 12
@@ -19,7 +19,7 @@ _EXAMPLES = 256
 def between_domains(model: keras.Model, sources: Sources) -> list[list[Any]]:
     """Returns [domain, domain, cosine] for the first sources, on a sample of each."""
     rows, loss, network = rows_by_name(sources.train.domains), sources.task.loss(), model.network
-    names, gradients = sources.names[:MOST_DOMAINS], []
+    names, gradients = in_order(list(rows))[:MOST_DOMAINS], []
     for name in names:
         sample = seeds.generator("alignment", name).permutation(rows[name])[:_EXAMPLES]
         x, y, _ = sources.train.arrays(chunked(sample, network.input_shape[1:])[0])

@@ -19,7 +19,7 @@ from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 from mldg_tf.study.selection import Record
 from mldg_tf.study.summary import best_settings, summarise
-from mldg_tf.study.sweep import Sweep
+from mldg_tf.study.sweep import Sweep, seed_range
 
 DEFAULT_METHODS = ("pooled", "erm", "mldg", "mldg-gc", "mldg-gn")
 BASELINE = "erm"
@@ -62,7 +62,7 @@ def compare(
         **recipe: See `mldg_tf.study.recipe.Recipe`.
     """
     check_choice("`selection`", selection, rules.RULES)
-    check_at_least(1, seeds=seeds, trials=trials)
+    all_seeds = seed_range(seed, 1, seeds=seeds)
     check_at_least(2, folds=folds)
     chosen = dict(methods if isinstance(methods, Mapping) else map(registry.resolve, methods))
     chosen = chosen if BASELINE in chosen else {BASELINE: registry.METHODS[BASELINE], **chosen}
@@ -72,7 +72,7 @@ def compare(
     runner, held_out = Runner(dataset, plan), make_folds(list(dataset.rows), folds)
     for method in chosen.values():
         runner.check(method, held_out)
-    paired = list(itertools.product(held_out, range(seed, seed + seeds)))
+    paired = list(itertools.product(held_out, all_seeds))
     sweep = Sweep(runner, chosen, paired, trials, selection, alignment_of=BASELINE)
     own = {
         "methods": list(chosen),

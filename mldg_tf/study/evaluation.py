@@ -9,6 +9,7 @@ import pandas as pd
 from mldg_tf import data, files, progress
 from mldg_tf.data import names, reading
 from mldg_tf.data.dataset import Dataset, take
+from mldg_tf.data.options import ONLY_DOMAIN
 from mldg_tf.errors import UserError, listing
 from mldg_tf.serving.exported import Exported
 from mldg_tf.study import metrics, scoring
@@ -32,8 +33,9 @@ def evaluate(
     """Scores a `saved_model` folder on one domain, or on each.
 
     Each entry of `targets` has a `role`: "held-out", or "source" if the model trained on a
-    domain of that name. `options` are those of `mldg_tf.data.load`; the columns default to
-    those of training. A policy takes no data set, and the options of `evaluate_policy`.
+    domain of that name, or "given" if the data names none. `options` are those of
+    `mldg_tf.data.load`; the columns default to those of training. A policy takes no data set,
+    and the options of `evaluate_policy`.
     With `output_dir`, the result is also written there.
     """
     model = model if isinstance(model, Exported) else Exported(model)
@@ -89,7 +91,8 @@ def _evaluate_on(
     rows, task = dataset.rows_of(domains), Task(model.classes)
     targets, _ = scoring.score_domains(dataset, rows, sources, answer, task, metric)
     for name, entry in targets.items():
-        entry["role"] = "source" if name in sources else "held-out"
+        known = "source" if name in sources else "held-out"
+        entry["role"] = "given" if name == ONLY_DOMAIN and dataset.options.make_domains else known
     config = {"model": str(model.path), "dataset": dataset.name, "target": target}
     return {
         "config": config,

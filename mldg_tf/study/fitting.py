@@ -9,12 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import callbacks
-from mldg_tf.data.examples import rows_by_name
-from mldg_tf.errors import DivergedError, UserError
-from mldg_tf.study import metrics
+from mldg_tf.data.examples import chunked
 from mldg_tf.study.checkpoints import KeepBest, Scores
 from mldg_tf.study.methods import Method, apply_settings
-from mldg_tf.study.pipeline import chunked
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.sources import Sources
 from mldg_tf.study.task import Task
@@ -38,12 +35,10 @@ class Fitter:
         forward = tf.function(lambda x: self.model(x, training=False), autograph=False)
         return forward.get_concrete_function(tf.TensorSpec(self.model.network.input_shape))
 
-    def answers(self, x: Any, task: Task) -> np.ndarray:
-        """Returns the probabilities or values that the current weights give."""
+    def outputs(self, x: Any) -> np.ndarray:
+        """Returns the logits or scaled values that the current weights give."""
         parts = chunked(np.arange(len(x)), self.model.network.input_shape[1:])
-        return np.asarray(
-            task.answer(np.concatenate([self._forward(tf.constant(x[part])) for part in parts]))
-        )
+        return np.concatenate([self._forward(tf.constant(x[part])) for part in parts])
 
     def fit(
         self,
@@ -53,22 +48,23 @@ class Fitter:
         seed: int,
         keep: int | None = None,
         watchers: Sequence[keras.callbacks.Callback] = (),
-    ) -> dict[str, Any]:
-        """Trains from `weights`, and leaves the model at the best checkpoint, or at `keep`."""
+    ) -> tuple[dict[str, Any], Any]:
+        """Trains from `weights`, and leaves the model at the best checkpoint, or at `keep`.
+
+        Returns:
+            The run's record, and that checkpoint's outputs on the validation part.
+        """
         model, recipe, train = self.model, self._recipe, sources.train
         model.restart(seed, weights)
         apply_settings(model, settings)
-        batch_size = recipe.batch(len(sources.names))
+        batch_size = recipe.batch(sources.domains_trained_on)
         checkpoints, steps = recipe.schedule(len(train), batch_size)
-        rows = rows_by_name(sources.validation.domains)
+        validated: dict[int, np.ndarray] = {}  # The latest outputs, by their step.
 
         def score() -> Scores:
-            answers = self.answers(sources.validation.x, sources.task)
-            if not np.isfinite(answers).all():
-                raise DivergedError("The network's outputs are not finite. Lower learning_rate.")
-            if scores := metrics.domain_scores(sources.validation.y, answers, rows, recipe.metric):
-                return scores
-            raise UserError(f"{recipe.metric} needs two classes in some source's validation part.")
+            validated.clear()
+            validated[model.steps_taken] = outputs = self.outputs(sources.validation.x)
+            return sources.validation_scores(outputs, recipe.metric)
 
         best = KeepBest(score, recipe.metric, keep)
         model.fit(
@@ -83,4 +79,5 @@ class Fitter:
             callbacks=[self._averaging, best, *watchers],
             verbose=0,
         )
-        return best.record()
+        kept = validated.get(model.steps_taken)
+        return best.record(), self.outputs(sources.validation.x) if kept is None else kept

@@ -2,29 +2,23 @@
 
 import dataclasses
 import functools
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from mldg_tf import files, seeds
-from mldg_tf.data import cache
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import Rows
+from mldg_tf.data.examples import Rows, chunked
 from mldg_tf.data.images import Images
 from mldg_tf.networks import backbones, scaling, small, user
-from mldg_tf.networks.augmentation import Augmentation
-from mldg_tf.study import probing
+from mldg_tf.study import frozen, probing
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.task import Task
 
-_TRUNK_BATCH = 16
-_CHUNK_VALUES = 2**21
 _MOST_VALUES_IN_MEMORY = 2**26
 _MOST_VALUES_FOR_STATISTICS = 2**26
 
@@ -52,12 +46,17 @@ class Pipeline:
         self._dataset, self._recipe = dataset, recipe
         from_file = recipe.network is not None and not callable(recipe.network)
         self._saved = user.load(recipe.network) if from_file else None
-        frozen = recipe.pretrained and recipe.tune == "none"
-        self._trunk = self._backbone() if frozen else None
+        self._trunk, self._tuned = self._backbone()
 
-    def _backbone(self) -> keras.Model:
+    def _backbone(self) -> tuple[Any, Any]:
         recipe = self._recipe
-        return backbones.trunk(str(recipe.backbone), self.raw_shape[0], recipe.tune)
+        if not recipe.pretrained:
+            return None, None
+        return backbones.parts(str(recipe.backbone), self.raw_shape[0], recipe.tune)
+
+    @property
+    def tunes_on_tokens(self) -> bool:
+        return self._trunk is not None and self._tuned is not None
 
     @property
     def raw_shape(self) -> tuple[int, ...]:
@@ -71,10 +70,9 @@ class Pipeline:
             return files.fingerprint(Path(self._recipe.network).expanduser().read_bytes())
         if self._recipe.network is not None:
             network = self._probe_network
-            return files.fingerprint(_weights_digest(network), user.architecture(network))
-        if self._recipe.pretrained:
-            return _trunk_fingerprint(self._trunk or self._backbone())
-        return ""
+            return files.fingerprint(frozen.weights_digest(network), user.architecture(network))
+        parts = (self._trunk, self._tuned)
+        return "".join(frozen.fingerprint(part) for part in parts if part is not None)
 
     @functools.cached_property
     def _probe_network(self) -> keras.Model:
@@ -90,48 +88,43 @@ class Pipeline:
     @functools.cached_property
     def _stored(self) -> Any:
         """A table or an array: the inputs after all work that no fold, seed or method changes."""
-        return self._through(self._trunk)
+        if not isinstance(self._dataset.inputs, Images):
+            return self._dataset.inputs
+        if self._trunk is None:
+            return frozen.pixels(self._dataset, self.raw_shape[0])
+        return frozen.of_images(self._trunk, self._dataset)
 
     @functools.cached_property
-    def _frozen_features(self) -> np.ndarray:
-        """What a backbone that is to be tuned gives before tuning."""
-        return self._through(self._backbone())
-
-    def _through(self, trunk: keras.Model | None) -> Any:
-        images, size = self._dataset.inputs, self.raw_shape[0]
-        if not isinstance(images, Images):
-            return images
-        key = files.fingerprint(
-            self._dataset.digests.tobytes(), size, trunk and _trunk_fingerprint(trunk)
-        )
-        if trunk is None:
-            read = functools.partial(images.pixels, size, max(1, _CHUNK_VALUES // (3 * size**2)))
-            return cache.array(key, (len(images), size, size, 3), "float16", read, "Reading images")
-        on_gpu = bool(tf.config.get_visible_devices("GPU"))
-        has_tokens = isinstance(trunk.layers[-1], keras.layers.Concatenate)
-        run = tf.function(
-            lambda x: trunk(x, training=False), jit_compile=on_gpu or has_tokens, autograph=False
-        )
-
-        def features(start: int) -> Iterator[np.ndarray]:
-            for batch in images.pixels(size, _TRUNK_BATCH, start):
-                # One shape, so that the trunk compiles once.
-                full = np.resize(batch, (_TRUNK_BATCH, size, size, 3)).astype(np.float32)
-                yield run(full).numpy()[: len(batch)]
-
-        shape = (len(images), trunk.output.shape[-1])
-        return cache.array(key, shape, "float32", features, "Computing features")
+    def _untuned_features(self) -> np.ndarray:
+        """What the part that is to be tuned gives before tuning."""
+        augmentation, tuned = self._tuned.layers
+        if self.tunes_on_tokens:
+            about = files.fingerprint(self._dataset.digests.tobytes(), self.fingerprint)
+            return frozen.of_tokens(
+                tuned, self._stored, about, augmentation.fixed(self._stored.shape[1])
+            )
+        return frozen.of_images(tuned, self._dataset)
 
     @property
     def _takes_raw_values(self) -> bool:
         recipe = self._recipe
         if recipe.network is None:
             return recipe.tune != "none"
-        return recipe.keep_weights or user.scales_its_input(self._saved or self._probe_network)
+        return recipe.keep_weights or user.scales_its_input(self._users_network)
+
+    @property
+    def looks_inputs_up(self) -> bool:
+        return bool(self._users_network) and user.has_layer(
+            self._users_network, keras.layers.Embedding
+        )
+
+    @property
+    def _users_network(self) -> Any:
+        return self._saved or (self._recipe.network and self._probe_network)
 
     def task(self, labels: np.ndarray) -> Task:
         """Fits the class index or the target's scale, as the network's outputs need it."""
-        own = self._saved or (self._recipe.network and self._probe_network)
+        own = self._users_network
         bounded = own and user.last_activation(own) is not keras.activations.linear
         kept = self._recipe.keep_weights
         return Task.fitted(labels, standardize=not (kept or bounded), natural_order=not kept)
@@ -169,10 +162,10 @@ class Pipeline:
             if recipe.tune == "none":
                 return small.BUILDERS.get(str(recipe.backbone), small.mlp)(shape, task.outputs)
             head = keras.layers.Dense(task.outputs, name="output")
-            network = keras.Sequential([keras.Input(shape), Augmentation(), self._backbone(), head])
+            network = keras.Sequential([keras.Input(shape), self._backbone()[1], head])
         rows = scaler.fitted_on
         head.set_weights(
-            probing.linear_head(self._frozen_features[rows], self._dataset.labels[rows], task)
+            probing.linear_head(self._untuned_features[rows], self._dataset.labels[rows], task)
         )
         return network
 
@@ -183,31 +176,17 @@ class Pipeline:
             return user.load(self._recipe.network)
         return user.reinitialised(self._saved)
 
-    def whole(self, scaler: Scaler, top: keras.Model, task: Task) -> keras.Model:
-        """Joins the parts into one model from raw inputs to probabilities or values."""
+    def whole(self, scaler: Scaler, tops: Sequence[keras.Model], task: Task) -> keras.Model:
+        """Joins the parts into one model from raw inputs to answers. The tops are averaged."""
         if isinstance(scaler.layer, scaling.TableEncoder):
             inputs: Any = scaler.layer.inputs()
         else:
             inputs = keras.Input(self.raw_shape, name="inputs")
         features = inputs if self._trunk is None else self._trunk(inputs)
-        # Layers need distinct names, and a column's input cannot have a hyphen.
-        top.name = "trained-network"
-        return keras.Model(inputs, task.answer(top(scaler.layer(features))), name="model")
-
-
-def chunked(rows: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Cuts rows into parts that are small enough to hold and large enough to be quick."""
-    size = max(1, _CHUNK_VALUES // int(np.prod(shape)))
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def _weights_digest(network: keras.Model) -> bytes:
-    digest = hashlib.sha256()
-    for weight in network.weights:
-        digest.update(weight.numpy().tobytes())
-    return digest.digest()
-
-
-def _trunk_fingerprint(trunk: keras.Model) -> str:
-    rescaling = trunk.layers[1]
-    return files.fingerprint(_weights_digest(trunk), rescaling.scale, rescaling.offset)
+        scaled, outputs = scaler.layer(features), []
+        for member, top in enumerate(tops, start=1):
+            # Layers need distinct names, and a column's input cannot have a hyphen.
+            top.name = "trained-network" + f"-{member}" * (member > 1)
+            outputs.append(top(scaled))
+        mean = keras.layers.Average(name="mean-of-all")(outputs) if outputs[1:] else outputs[0]
+        return keras.Model(inputs, task.answer(mean), name="model")

@@ -46,6 +46,7 @@ class PolicyRunner:
     """Runs jobs on one family of domains, compiling each method once."""
 
     metric = "return"
+    is_light = True
 
     def __init__(self, domains: Physics, recipe: PolicyRecipe):
         self.domains, self.recipe = domains, recipe
@@ -107,7 +108,7 @@ class PolicyRunner:
         return agent
 
     def _agent(self, method: Method) -> Any:
-        key = repr(method.describe())
+        key = method.key
         if key not in self._agents:
             network = self.domains.network(self.recipe.hidden)
             self._agents[key] = method.build(network, algorithm=self.recipe.algorithm)

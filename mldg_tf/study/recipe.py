@@ -9,15 +9,20 @@ import keras
 from mldg_tf.data import sampling
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.images import Images
-from mldg_tf.errors import UserError, check_at_least, check_choice
+from mldg_tf.errors import UserError, check_at_least, check_choice, check_range
 from mldg_tf.networks import backbones, small, user
 from mldg_tf.study import metrics
 
 CHECKPOINTS = 10
 MOST_IMAGE_SIZE = 1024
+MOST_MEMBERS = 32
+MOST_BATCH_SIZE = 2**20
 _SMALL_IMAGE_SIZE = 32
-_STEPS = (500, 20_000)
-_PASSES = 3
+_MOST_STEPS = 20_000
+# Passes over the data, the fewest steps, and checkpoints. A pretrained stage starts out trained,
+# and validating it costs as much as dozens of steps.
+_USUAL = (3, 500, CHECKPOINTS)
+_LAST_STAGE = (2, 200, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +36,15 @@ class Recipe:
         image_size: The side that images are resized to.
         network: Your own: a .keras file, or a function `(input_shape, outputs) -> model`.
         keep_weights: Whether a .keras file's weights are kept, though they may know the target.
-        steps: Training steps, rounded up to a multiple of the ten checkpoints. By default three
-            passes, but from 500 to 20,000.
+        steps: Training steps, rounded up to a multiple of the checkpoints. By default three
+            passes, but from 500 to 20,000; with tune="last", two passes and at least 200.
         batch_size: The total. By default 32 for each domain in the batch, or 16 when tuning.
         domains_per_batch: By default all sources, up to 16.
         metric: What selects checkpoints and scores domains. By default accuracy or RMSE.
         class_weight: "balanced" weighs each class by the inverse of its share of the sources.
         validation_fraction: The share of each source kept for choosing the checkpoint.
         optimizer: "adam", or "sgd" with momentum 0.9.
+        ensemble: How many networks train, each with its own seed. Their outputs are averaged.
     """
 
     backbone: str | None = None
@@ -53,12 +59,16 @@ class Recipe:
     class_weight: str | None = None
     validation_fraction: float = 0.1
     optimizer: str = "adam"
+    ensemble: int = 1
 
     def for_dataset(self, dataset: Dataset) -> "Recipe":
         """Checks the settings, and fills in those that depend on the kind of data."""
         check_choice("`tune`", self.tune, ("none", "last", "all"))
         check_choice("`optimizer`", self.optimizer, ("adam", "sgd"))
-        check_at_least(1, steps=self.steps, batch_size=self.batch_size, image_size=self.image_size)
+        check_at_least(1, steps=self.steps)
+        check_range(1, MOST_BATCH_SIZE, batch_size=self.batch_size)
+        check_range(1, MOST_IMAGE_SIZE, image_size=self.image_size)
+        check_range(1, MOST_MEMBERS, ensemble=self.ensemble)
         is_images = isinstance(dataset.inputs, Images)
         backbone = self.backbone
         if backbone is None and self.network is None:
@@ -75,8 +85,6 @@ class Recipe:
             "`tune` needs a pretrained backbone.": self.tune != "none" and not recipe.pretrained,
             "`class_weight` is for classification.": self.class_weight and dataset.is_regression,
             "`image_size` is for images.": self.image_size and not is_images,
-            f"`image_size` can be at most {MOST_IMAGE_SIZE}.": (self.image_size or 0)
-            > MOST_IMAGE_SIZE,
             f"Without images, `backbone` is mlp or cnn. Received: {backbone!r}": recipe.pretrained
             and not is_images,
         }
@@ -97,6 +105,8 @@ class Recipe:
 
     @property
     def learning_rate(self) -> float:
+        if self.backbone in small.BUILDERS:
+            return 5e-3
         return 5e-5 if self.tune != "none" else 1e-4 if self.keep_weights else 1e-3
 
     def make_optimizer(self) -> keras.optimizers.Optimizer:
@@ -114,8 +124,9 @@ class Recipe:
 
     def schedule(self, examples: int, batch_size: int) -> tuple[int, int]:
         """Returns the number of checkpoints, and the steps between them."""
-        steps = self.steps or min(max(_PASSES * examples / batch_size, _STEPS[0]), _STEPS[1])
-        return min(CHECKPOINTS, int(steps)), math.ceil(steps / CHECKPOINTS)
+        passes, least, checkpoints = _LAST_STAGE if self.tune == "last" else _USUAL
+        steps = self.steps or min(max(passes * examples / batch_size, least), _MOST_STEPS)
+        return min(checkpoints, int(steps)), math.ceil(steps / checkpoints)
 
     def as_dict(self) -> dict[str, Any]:
         network = getattr(self.network, "__qualname__", self.network)

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf import files
+from mldg_tf import files, seeds
 from mldg_tf.data import splits
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import Rows
@@ -25,9 +25,10 @@ from mldg_tf.study.pipeline import Pipeline, Scaler
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.sources import Sources
 
-_MOST_FITTERS = 24
+_MOST_FITTERS = 24  # For each member of an ensemble.
 _ORACLE_FRACTION = 0.2
-_FINE_TUNING_ALPHA = 5e-4  # The paper's, for a whole pretrained network.
+
+Watchers = Callable[[int], Sequence[keras.callbacks.Callback]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Runner:
         self.pipeline = Pipeline(dataset, recipe)
         self._fitters = {} if fitters is None else fitters
         self._strategy = strategy or tf.distribute.get_strategy()
-        self._sources = functools.lru_cache(maxsize=1)(self._prepare)
+        self._sources = functools.lru_cache(maxsize=2)(self._prepare)
+        self.is_light = recipe.network is None and recipe.tune == "none"
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -92,11 +94,14 @@ class Runner:
 
     def default_settings(self, method: Method) -> dict[str, float]:
         """Returns the learning rate and the method's own settings."""
-        settings = method.default_settings(self.recipe.learning_rate)
-        has_inner_step = method.model is MLDG and method.options.get("variant") != "gc"
-        if self.recipe.tune != "none" and has_inner_step and "alpha" not in method.settings:
-            settings["alpha"] = _FINE_TUNING_ALPHA
-        return settings
+        return method.default_settings(self.recipe.learning_rate)
+
+    def suited(self, method: Method) -> Method:
+        """Returns the method with the options that it takes by default on this network."""
+        if self.pipeline.tunes_on_tokens and method.model is MLDG:
+            # An inner step through the blocks would triple the cost of a step.
+            return dataclasses.replace(method, options={"adapt": "output", **method.options})
+        return method
 
     def source_names(self, held_out: Sequence[str]) -> list[str]:
         return [name for name in self.dataset.rows if name not in held_out]
@@ -108,35 +113,62 @@ class Runner:
             raise UserError(f"{model.__name__} needs classes, so it does not suit regression.")
         if model.needs_flat_inputs and self.recipe.tune != "none":
             raise UserError(f"{model.__name__} takes a vector as input, so it needs tune=none.")
+        if self.dataset.options.make_domains == "augment" and self.pipeline.looks_inputs_up:
+            raise UserError("make_domains=augment would change the ids that an Embedding looks up.")
         for held_out in folds:
-            method.model.check_domains(self.source_names(held_out))
+            if not self.dataset.options.make_domains:
+                method.model.check_domains(self.source_names(held_out))
             scoring.check_scorable(self.dataset, held_out, self.recipe.metric)
 
-    def run(self, job: Job, watchers: Sequence[keras.callbacks.Callback] = ()) -> dict[str, Any]:
-        """Trains and scores. Until the next run, `trained` gives the model."""
+    def run(self, job: Job, watchers: Watchers = lambda member: ()) -> dict[str, Any]:
+        """Trains, calibrates and scores. Until the next run, `trained` gives the model.
+
+        `watchers` gives further callbacks for each member of the ensemble.
+        """
         sources, scaler = self._sources(job.held_out, job.seed, job.withheld)
-        with replicas.scope(self._strategy):
-            top = self.pipeline.top(scaler, sources.task, job.seed)
-            fitter = self._fitter(job.method, top, sources)
-        record = fitter.fit(sources, top.get_weights(), job.settings, job.seed, job.keep, watchers)
-        self._last = (scaler, fitter, sources.task)
+        fitters, fitted = [], []
+        for member in range(self.recipe.ensemble):
+            seed = seeds.derive(job.seed, "member", member) if member else job.seed
+            with replicas.scope(self._strategy):
+                top = self.pipeline.top(scaler, sources.task, seed)
+                fitters.append(self._fitter(job.method, top, sources, member))
+            start = top.get_weights()
+            fitted.append(
+                fitters[-1].fit(sources, start, job.settings, seed, job.keep, watchers(member))
+            )
+        records, outputs = zip(*fitted, strict=True)
+        together = np.mean(outputs, axis=0)
+        scores, task = (
+            sources.validation_scores(together, self.metric),
+            sources.calibrated(together),
+        )
+        record = {
+            "step": records[0]["step"],
+            "curve": _mean_curve([member["curve"] for member in records]),
+            "sources": scores,
+            "validation": float(np.mean([entry["score"] for entry in scores.values()])),
+            "temperature": task.temperature,
+        }
+        # Side by side, no other run gets a turn from here until the caller trains again.
+        self._last = (scaler, fitters, task)
         if job.measure_alignment:
-            record["alignment"] = alignment.between_domains(fitter.model, sources)
+            record["alignment"] = alignment.between_domains(fitters[0].model, sources)
         if job.held_out and not job.withheld:
-            record |= self._score(job, fitter, scaler, sources)
+            record |= self._score(job, sources.names)
         return record
 
     def trained(self) -> tuple[keras.Model, dict[str, Any]]:
         """Returns the last run's model, from raw inputs to answers, and what its export needs."""
-        scaler, fitter, task = self._last
+        scaler, fitters, task = self._last
         description = {"classes": task.classes, "input_shape": self.pipeline.raw_shape}
         if hasattr(scaler.layer, "columns"):
             description["columns"] = scaler.layer.columns()
-        top = fitter.model.predictor()
+        tops = [fitter.model.predictor() for fitter in fitters]
         if self._strategy.num_replicas_in_sync > 1:  # An export needs ordinary variables.
-            top, mirrored = user.cloned(top), top
-            top.set_weights(mirrored.get_weights())
-        return self.pipeline.whole(scaler, top, task), description
+            mirrored, tops = tops, list(map(user.cloned, tops))
+            for top, original in zip(tops, mirrored, strict=True):
+                top.set_weights(original.get_weights())
+        return self.pipeline.whole(scaler, tops, task), description
 
     def _prepare(
         self, held_out: tuple[str, ...], seed: int, withheld: str | None
@@ -144,24 +176,25 @@ class Runner:
         names = self.source_names(held_out)
         return source_data.prepare(self.dataset, self.pipeline, self.recipe, names, seed, withheld)
 
-    def _fitter(self, method: Method, top: keras.Model, sources: Sources) -> Fitter:
-        shapes = [top.input_shape, top.output_shape, len(sources.names)]
-        key = files.fingerprint(method.describe(), shapes)
+    def _fitter(self, method: Method, top: keras.Model, sources: Sources, member: int) -> Fitter:
+        method = self.suited(method)
+        shapes = [top.input_shape, top.output_shape, sources.domains_trained_on]
+        key = files.fingerprint(method.key, shapes, member)
         if key not in self._fitters:
-            if len(self._fitters) == _MOST_FITTERS:
+            if len(self._fitters) >= _MOST_FITTERS * self.recipe.ensemble:
                 del self._fitters[next(iter(self._fitters))]
             self._fitters[key] = Fitter(method, top, sources.task, self.recipe)
         return self._fitters[key]
 
-    def _score(self, job: Job, fitter: Fitter, scaler: Scaler, sources: Sources) -> dict[str, Any]:
+    def _score(self, job: Job, sources: Sequence[str]) -> dict[str, Any]:
+        scaler, fitters, task = self._last
+
         def answer(rows: np.ndarray) -> np.ndarray:
-            return fitter.answers(Rows(scaler.fetch, rows), sources.task)
+            outputs = [fitter.outputs(Rows(scaler.fetch, rows)) for fitter in fitters]
+            return np.asarray(task.answer(np.mean(outputs, axis=0)))
 
         def score(rows: np.ndarray) -> tuple[dict[str, Any], list[Any]]:
-            metric = self.recipe.metric
-            return scoring.score_domains(
-                self.dataset, rows, sources.names, answer, sources.task, metric
-            )
+            return scoring.score_domains(self.dataset, rows, sources, answer, task, self.metric)
 
         rows, record = self.dataset.rows_of(job.held_out), {}
         if job.oracle:
@@ -171,3 +204,11 @@ class Runner:
             rows = rows[~peeked]
         targets, confusion = score(rows)
         return {**record, "targets": targets, "confusion": confusion}
+
+
+def _mean_curve(curves: Sequence[list[dict[str, float]]]) -> list[dict[str, float]]:
+    return [
+        {key: float(np.mean([p[key] for p in points])) for key in points[0]}
+        | {"step": points[0]["step"]}
+        for points in zip(*curves, strict=True)
+    ]

@@ -10,6 +10,7 @@ from mldg_tf.data import duplicates, names
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import rows_by_name
 from mldg_tf.errors import UserError
+from mldg_tf.study import calibration
 from mldg_tf.study.metrics import domain_scores
 from mldg_tf.study.task import Task
 
@@ -51,6 +52,9 @@ def score_domains(
             entry["duplicates_left_out"] = count
         if task.classes and (unknown := truth[positions[name]] >= task.outputs).any():
             entry["unknown_classes"] = names.in_order(labels[positions[name]][unknown])
+        if task.classes:
+            own = positions[name]
+            entry["calibration_error"] = calibration.error(answers[own], truth[own])
     if not task.classes or task.outputs > _MOST_CLASSES_IN_CONFUSION:
         return scores, []
     predicted = np.array(task.classes, object)[answers.argmax(axis=1)]

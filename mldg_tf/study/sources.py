@@ -1,15 +1,19 @@
 """All that fitting and selection get to see: the source domains, split and scaled."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.class_weight import compute_sample_weight
 
-from mldg_tf.data import duplicates, splits
+from mldg_tf.data import duplicates, made_domains, splits
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import Examples
-from mldg_tf.errors import UserError
+from mldg_tf.data.examples import Examples, rows_by_name
+from mldg_tf.errors import DivergedError, UserError
+from mldg_tf.study import calibration, metrics
 from mldg_tf.study.pipeline import Pipeline, Scaler
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.task import Task
@@ -23,6 +27,26 @@ class Sources:
     train: Examples
     validation: Examples
     task: Task
+
+    @functools.cached_property
+    def domains_trained_on(self) -> int:
+        return len(pd.unique(self.train.domains))
+
+    def validation_scores(self, outputs: np.ndarray, metric: str) -> dict[str, dict[str, Any]]:
+        """Scores a network's outputs on each source's validation part."""
+        answers, rows = np.asarray(self.task.answer(outputs)), rows_by_name(self.validation.domains)
+        if not np.isfinite(answers).all():
+            raise DivergedError("The network's outputs are not finite. Lower learning_rate.")
+        if scores := metrics.domain_scores(self.validation.y, answers, rows, metric):
+            return scores
+        raise UserError(f"{metric} needs two classes in some source's validation part.")
+
+    def calibrated(self, outputs: np.ndarray) -> Task:
+        """Returns the task with the temperature that suits these outputs on the validation part."""
+        if self.task.classes is None:
+            return self.task
+        found = calibration.temperature(outputs, self.validation.y, self.validation.domains)
+        return dataclasses.replace(self.task, temperature=found)
 
 
 def prepare(
@@ -60,9 +84,8 @@ def prepare(
     if recipe.class_weight:
         weights = compute_sample_weight(recipe.class_weight, y).astype(np.float32)
     truth = task.truth(dataset.labels[validation])
-    return Sources(
-        trained,
-        Examples(scaler.view(train), y, weights, dataset.domains[train]),
-        Examples(scaler.view(validation), truth, None, dataset.domains[validation]),
-        task,
-    ), scaler
+    examples = Examples(scaler.view(train), y, weights, dataset.domains[train])
+    if how := dataset.options.make_domains:
+        examples = made_domains.made(examples, how, seed)
+    held_back = Examples(scaler.view(validation), truth, None, dataset.domains[validation])
+    return Sources(trained, examples, held_back, task), scaler

@@ -10,6 +10,8 @@ from mldg_tf.errors import UserError
 from mldg_tf.study import metrics, verdict
 from mldg_tf.study.selection import Record
 
+_SIDE_FIGURES = ("failure_rate", "calibration_error")
+
 
 def summarise(
     records: Sequence[Record],
@@ -53,8 +55,9 @@ def summarise(
 
 def _totals(targets: dict[str, dict[str, Any]]) -> dict[str, Any]:
     totals = {"interval": verdict.half_width([target["score"] for target in targets.values()])}
-    if rates := [t["failure_rate"] for t in targets.values() if "failure_rate" in t]:
-        totals["failure_rate"] = float(np.mean(rates))
+    for key in _SIDE_FIGURES:
+        if values := [target[key] for target in targets.values() if key in target]:
+            totals[key] = float(np.mean(values))
     return totals
 
 
@@ -62,8 +65,8 @@ def _over_seeds(entries: list[dict[str, Any]]) -> dict[str, Any]:
     scores = [entry["score"] for entry in entries]
     mean, interval = float(np.mean(scores)), verdict.half_width(scores)
     merged = {**entries[0], "score": mean, "interval": interval, "seeds": scores}
-    if "failure_rate" in merged:
-        merged["failure_rate"] = float(np.mean([entry["failure_rate"] for entry in entries]))
+    for key in merged.keys() & _SIDE_FIGURES:
+        merged[key] = float(np.mean([entry[key] for entry in entries]))
     return merged
 
 

@@ -2,25 +2,40 @@
 
 import dataclasses
 import itertools
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
-from mldg_tf import files, progress
-from mldg_tf.errors import DivergedError
+import keras
+
+from mldg_tf import files, progress, seeds
+from mldg_tf.errors import DivergedError, UserError, check_range
 from mldg_tf.study import metrics, selection
 from mldg_tf.study.methods import Method, trial_settings
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Job
 from mldg_tf.study.selection import Record
+from mldg_tf.turns import Turns
 
 _MOST_IN_FLIGHT = 128
+_MOST_REPEATS = 1_000
+_MOST_RUNS = 200_000
+
+
+def seed_range(first: int, least: int, **count: int) -> range:
+    """Returns consecutive seeds, having checked their count under its own name."""
+    check_range(least, _MOST_REPEATS, **count)
+    seeds.check(first)
+    return range(first, first + max(count.values()))
 
 
 class Runs(Protocol):
     """What trains and scores one job: on a data set, or in environments."""
 
     metric: str
+    is_light: bool  # Whether jobs are small enough to run side by side.
 
     def source_names(self, held_out: Sequence[str]) -> list[str]: ...
 
@@ -41,6 +56,11 @@ class Sweep:
     trials: int
     rule: str = "source_validation"
     alignment_of: str | None = None  # The method whose first seed records gradient alignment.
+
+    def __post_init__(self) -> None:
+        check_range(1, _MOST_REPEATS, trials=self.trials)
+        if (runs := len(self.folds) * len(self.methods) * self.trials) > _MOST_RUNS:
+            raise UserError(f"A study can have at most {_MOST_RUNS:,} runs. Received: {runs:,}")
 
     def _cells(self) -> Iterator[tuple[str, list[Job]]]:
         first_seed = self.folds[0][1]
@@ -66,7 +86,10 @@ class Sweep:
         each = (
             selection.count_runs(self.rule, self.trials, len(sources[h])) for h, _ in self.folds
         )
-        sign, execute = metrics.sign(self.runner.metric), elsewhere or self.runner.run
+        sign, here = metrics.sign(self.runner.metric), _SideBySide(self.runner.run)
+        execute = elsewhere or here
+        cores = min(os.cpu_count() or 1, len(self.methods)) if self.runner.is_light else 1
+        threads = _MOST_IN_FLIGHT if elsewhere else cores
 
         def run(job: Job) -> Record:
             record = folder.record(self.runner.identity(job), lambda: _attempt(execute, job))
@@ -82,15 +105,30 @@ class Sweep:
                 for r in selection.run_trials(self.rule, jobs, sources[held_out], sign, run)
             ]
 
-        pool = ThreadPoolExecutor(_MOST_IN_FLIGHT)
+        policy = (keras.config.dtype_policy(),)  # Keras keeps one for each thread.
+        pool = ThreadPoolExecutor(threads, "sweep", keras.config.set_dtype_policy, policy)
         try:
             with progress.bar("Training", sum(each) * len(self.methods), " runs") as bar:
-                cells = (
-                    pool.map(run_cell, self._cells()) if elsewhere else map(run_cell, self._cells())
-                )
+                cells = (pool.map if threads > 1 else map)(run_cell, self._cells())
                 return list(itertools.chain.from_iterable(cells))
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            here.turns.cancelled = True
+            pool.shutdown(wait=not elsewhere, cancel_futures=True)
+
+
+class _SideBySide:
+    """Runs jobs from several threads, since one small step cannot keep every core busy."""
+
+    def __init__(self, run: Callable[[Job], Record]):
+        self._run, self.turns = run, Turns()
+        self._models: dict[str, threading.Lock] = {}  # A method's jobs share its compiled model.
+
+    def __call__(self, job: Job) -> Record:
+        with (
+            self._models.setdefault(job.method.key, threading.Lock()),
+            self.turns.taken(),
+        ):
+            return self._run(job)
 
 
 def _attempt(execute: Callable[[Job], Record], job: Job) -> Record:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,11 +14,15 @@ from mldg_tf.errors import UserError
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """Classification into `classes`, or regression of `(label - mean) / scale`."""
+    """Classification into `classes`, or regression of `(label - mean) / scale`.
+
+    `temperature` divides a classifier's logits.
+    """
 
     classes: list[str] | None
     mean: float = 0.0
     scale: float = 1.0
+    temperature: float = 1.0
 
     @classmethod
     def fitted(cls, labels: np.ndarray, standardize: bool, natural_order: bool = True) -> "Task":
@@ -57,9 +62,17 @@ class Task:
             return ((labels[:, None] - self.mean) / self.scale).astype(np.float32)
         return self.truth(labels)
 
-    @functools.cached_property
-    def answer(self) -> keras.Layer:
+    def answer(self, outputs: Any) -> Any:
         """Maps the network's outputs to probabilities, or to values in the label's units."""
+        for layer in self._layers:
+            outputs = layer(outputs)
+        return outputs
+
+    @functools.cached_property
+    def _layers(self) -> list[keras.Layer]:
         if self.classes is None:
-            return keras.layers.Rescaling(self.scale, self.mean, name="to-units")
-        return keras.layers.Softmax(name="to-probabilities")
+            return [keras.layers.Rescaling(self.scale, self.mean, name="to-units")]
+        return [
+            keras.layers.Rescaling(1 / self.temperature, name="by-temperature"),
+            keras.layers.Softmax(name="to-probabilities"),
+        ]

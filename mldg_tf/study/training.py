@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf import callbacks, data, files, progress
+from mldg_tf import callbacks, data, files, progress, seeds
 from mldg_tf.data.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError
@@ -58,6 +58,7 @@ def train(
         **recipe: See `mldg_tf.study.recipe.Recipe`. It also takes `learning_rate`, and the
             arguments of `MLDG`.
     """
+    seeds.check(seed)
     strategy = devices.make_strategy(strategy)
     options = {key: recipe.pop(key) for key in methods.MLDG_OPTIONS if key in recipe}
     settings = {
@@ -70,7 +71,8 @@ def train(
     dataset = dataset if isinstance(dataset, Dataset) else data.load(dataset)
     plan = Recipe(**recipe).for_dataset(dataset)
     final = () if target is None else (dataset.find_domain(target),)
-    estimates = [] if final else make_folds(list(dataset.rows), folds)
+    alone = dataset.options.make_domains and len(dataset.rows) == 1 and folds is None
+    estimates = [] if final or alone else make_folds(list(dataset.rows), folds)
     runner = Runner(dataset, plan, strategy=strategy)
     values = runner.default_settings(dataclasses.replace(chosen, settings=settings))
     runner.check(chosen, [*estimates, final])
@@ -116,7 +118,7 @@ def train(
         export.export(model, description, folder.path / "saved_model")
         config = {
             "method": name,
-            **chosen.options,
+            **runner.suited(chosen).options,
             **values,
             "target": final[0] if final else None,
             "folds": len(estimates),
@@ -131,7 +133,7 @@ def train(
                 ),
                 "exported": {
                     "classes": description["classes"],
-                    **{k: record[k] for k in ("step", "sources", "curve")},
+                    **{k: record[k] for k in ("step", "sources", "curve", "temperature")},
                 },
                 "audit": audit.as_dict(),
             }
@@ -162,9 +164,15 @@ def _watched_run(
 ) -> dict[str, Any]:
     if backup is None or not backup.exists():
         shutil.rmtree(logs, ignore_errors=True)  # Another run's curves would overlap.
-    watchers = [_StepBar(label), keras.callbacks.TensorBoard(logs, write_graph=False)]
-    if backup is not None:
-        watchers.append(callbacks.BackupAndRestore(backup, delete_checkpoint=False))
+
+    def watchers(member: int) -> list[keras.callbacks.Callback]:
+        own = f"member{member + 1}" if runner.recipe.ensemble > 1 else ""
+        board = keras.callbacks.TensorBoard(logs / own, write_graph=False)
+        hooks = [_StepBar(f"{label} {own}".strip()), board]
+        if backup is not None:
+            hooks.append(callbacks.BackupAndRestore(backup / own, delete_checkpoint=False))
+        return hooks
+
     return runner.run(job, watchers)
 
 

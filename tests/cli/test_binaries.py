@@ -54,9 +54,9 @@ def test_headline_command_to_saved_model_and_back(tiny_backbones, tmp_path):
     assert (run / "model.keras").is_file()
     assert any((run / "logs").rglob("events*"))
     out, _ = mldg("evaluate", f"--model={run}/saved_model", "--dataset=pacs", "--target=sketch")
-    assert ["sketch", "held-out", "21", f"{100 * result['mean']:.1f}"] in map(
-        str.split, out.splitlines()
-    )
+    shares = (result["mean"], result["targets"]["sketch"]["calibration_error"])
+    row = ["sketch", "held-out", "21", *(f"{100 * share:.1f}" for share in shares)]
+    assert row in map(str.split, out.splitlines())
 
 
 def test_compare_survives_a_kill_and_its_advice_runs(tmp_path):
@@ -100,7 +100,7 @@ def test_help_and_unknown_flags_need_no_tensorflow(command):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["train", "--target=rot90"], "rot0, rot15"),
+        pytest.param(["train", "--target=rot90"], "rot0, rot15", marks=pytest.mark.slow),
         pytest.param(
             ["train", "--variant=gx"],
             "--variant must be one of: vanilla, gc, gn",

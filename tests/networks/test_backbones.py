@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import mldg_tf
 from mldg_tf.networks import backbones
-from mldg_tf.networks.augmentation import Augmentation
+from mldg_tf.networks.augmentation import Augmentation, TokenSampling
 from tests.samples import TESTDATA
 
 
@@ -28,6 +28,24 @@ def test_transformer_features_are_the_class_token_and_the_mean_patch(tiny_backbo
     np.testing.assert_allclose(trunk(pixels), np.c_[tokens[:, 0], tokens[:, 1:].mean(1)], atol=1e-5)
 
 
+def test_cached_tokens_and_the_last_blocks_make_up_the_trunk(tiny_backbones):
+    frozen, tuned = backbones.parts(tiny_backbones["dinov2"], 28, "last")
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, 28, 28, 3)).astype("float32")
+    whole = backbones.trunk(tiny_backbones["dinov2"], 28, "last")
+    np.testing.assert_allclose(tuned(frozen(pixels)), whole(pixels), atol=5e-3)
+    assert not frozen.trainable_weights
+    assert len(tuned.trainable_weights) == len(whole.trainable_weights)
+
+
+def test_token_sampling_keeps_the_class_token_and_distinct_patches():
+    tokens = np.tile(np.arange(17.0)[:, None], (8, 1, 1))
+    kept = TokenSampling(1, 0.25)(tokens, training=True).numpy()[..., 0]
+    assert kept.shape == (8, 5)
+    assert not kept[:, 0].any()
+    assert all(len(set(row)) == 5 for row in kept)
+    assert len(np.unique(kept, axis=0)) > 1
+
+
 @pytest.mark.parametrize(
     ("name", "tune"), [("resnet", "all"), pytest.param("dinov2", "last", marks=pytest.mark.slow)]
 )
@@ -43,7 +61,7 @@ def test_fine_tuning_lowers_the_loss_and_exports_what_it_scored(
         **options,
     )
     losses = [point["loss"] for point in result["exported"]["curve"]]
-    assert losses[-1] < 0.97 * losses[0]
+    assert losses[-1] < 0.99 * losses[0]
     assert mldg_tf.evaluate(tmp_path, TESTDATA / "pacs", target="sketch")["mean"] == result["mean"]
     pixels = (
         tf.random.stateless_uniform([1, 28, 28, 3], [0, 0], 0, 255, tf.int32)

@@ -60,7 +60,7 @@ def test_selects_on_validation_with_paired_budgets_and_one_compile_per_method(sw
 
 def test_a_run_in_a_sweep_is_bit_identical_to_the_same_run_alone(sweep, tmp_path):
     last = pd.read_csv(sweep[0] / "runs.csv").iloc[-1]
-    settings = last[["learning_rate", "alpha", "beta"]].to_dict()
+    settings = last[["learning_rate", "alpha_scale", "beta_scale"]].to_dict()
     alone = mldg_tf.train(
         DATASET,
         network=network,
@@ -162,6 +162,17 @@ def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
     assert oracle[["step", "examples"]].to_numpy().tolist() == [[10, 32]] * 2
     for name in ("report.html", "table.md", "table.tex", "runs.csv", "result.json"):
         assert "oracle" in (tmp_path / "c" / name).read_text().lower()
+
+
+def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
+    def run(cores):
+        monkeypatch.setattr("os.cpu_count", lambda: cores)
+        options = {"methods": ["erm", "pooled"], "seeds": 1, "trials": 2, "steps": 10}
+        mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)
+        return {path.name: path.read_text() for path in tmp_path.glob(f"{cores}/runs/*.json")}
+
+    assert len(alone := run(1)) == 16
+    assert run(2) == alone
 
 
 def test_recommends_a_better_method_in_the_metrics_direction():

@@ -69,7 +69,9 @@ def test_table_export_takes_raw_columns_in_any_order(tmp_path):
     run = tmp_path / "run"
     result = train_table(frame, run, metric="auroc", class_weight="balanced")
     again = mldg_tf.evaluate(run / "saved_model", run / "t.csv")
-    assert again["targets"]["site3"] == {**result["targets"]["site3"], "role": "held-out"}
+    assert again["targets"]["site3"] == pytest.approx(
+        {**result["targets"]["site3"], "role": "held-out"}, abs=1e-6
+    )
     assert again["targets"]["site0"]["role"] == "source"
 
     typed = frame.iloc[:, ::-1].rename(columns=str.upper).assign(KIND=frame["kind"].str.upper())
@@ -149,7 +151,8 @@ def test_own_network_is_reinitialised_unless_kept(tmp_path, units, activation):
     assert kept["mean"] == 1
     assert "may have seen" in kept["config"]["initial_weights"]
     exported = keras.saving.load_model(tmp_path / "kept/model.keras")
-    np.testing.assert_allclose(exported(x)[:, 1], tf.sigmoid(9 * x[:, 0] - 13.5), atol=1e-5)
+    odds = np.float64(exported(x)) ** kept["exported"]["temperature"]
+    np.testing.assert_allclose(odds[:, 1] / odds.sum(1), tf.sigmoid(9 * x[:, 0] - 13.5), atol=1e-5)
     train(dataset, tmp_path / "new", **frozen)
     assert np.abs(samples.flat(keras.saving.load_model(tmp_path / "new/model.keras"))).max() < 2
 

@@ -1,0 +1,48 @@
+"""Making probabilities mean what they say, and measuring whether they do."""
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+_TEMPERATURES = (0.05, 20.0)
+_BINS = 15
+
+
+def temperature(logits: np.ndarray, truth: np.ndarray, domains: np.ndarray) -> float:
+    """Returns the divisor of the logits [N, K] that fits best, each domain weighing the same.
+
+    This is temperature scaling (Guo et al., arXiv 1706.04599). Each target keeps 1 / (N + 2) for
+    the other classes, as Platt's do: N examples without an error are no ground for certainty.
+    """
+    known = truth < logits.shape[1]
+    if not known.any():
+        return 1.0
+    logits, truth, codes = (
+        logits[known].astype(np.float64),
+        truth[known],
+        pd.factorize(domains[known])[0],
+    )
+    weights, doubt = 1 / np.bincount(codes)[codes], 1 / (len(truth) + 2)
+    own = logits[np.arange(len(truth)), truth]
+    others = (logits.sum(axis=1) - own) / (logits.shape[1] - 1)
+    expected = (1 - doubt) * own + doubt * others
+
+    def cross_entropy(log_temperature: float) -> float:
+        inverse = np.exp(-log_temperature)
+        return weights @ (special.logsumexp(inverse * logits, axis=1) - inverse * expected)
+
+    return float(np.exp(optimize.minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES)).x))
+
+
+def error(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """Returns the expected calibration error: the mean gap between confidence and accuracy.
+
+    Examples are grouped by their top probability, into 15 bins of equal width.
+
+    >>> round(error(np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 1])), 6)
+    0.4
+    """
+    confidence = probabilities.max(axis=1).astype(np.float64)
+    bins = np.digitize(confidence, np.linspace(0, 1, _BINS + 1)[1:-1], right=True)
+    gaps = np.bincount(bins, confidence - (probabilities.argmax(axis=1) == truth))
+    return float(np.abs(gaps).sum() / len(truth))
