@@ -1,25 +1,34 @@
-"""Times training beside PyTorch peers, having checked that the exact ones compute our update."""
+"""Times the product beside PyTorch peers, having checked that the exact ones compute our update."""
 
 import dataclasses
 import importlib.util
 import os
+import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 
 from absl import app, flags
 
 from benchmarks import cases, timing
 
-_OURS = ("mldg", "mldg-gc", "mldg-gn", "first-order", "erm", "keras")
+_OURS = ("mldg", "mldg-measured", "mldg-gc", "mldg-gn", "first-order", "erm", "keras")
 _EXACT_PEERS = ("higher", "torch")
 _EVERYONE = (*_OURS, *_EXACT_PEERS, "domainbed")
-_CASES = flags.DEFINE_list("cases", [*cases.CASES, "cartpole"], "What to time.")
+_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs")
+_CASES = flags.DEFINE_list("cases", list(_NAMES), "What to time.")
 _CONTENDERS = flags.DEFINE_list("contenders", list(_EVERYONE), "Who runs. mldg always does.")
 _REPEATS = flags.DEFINE_integer("repeats", 5, "Timed turns for each contender.", lower_bound=1)
-flags.register_validator(
-    "cases",
-    lambda given: set(given) <= {*cases.CASES, "cartpole"},
-    f"Choose from {[*cases.CASES, 'cartpole']}",
+_TABLE = flags.DEFINE_string("dataset", None, "The sweep's numeric CSV. Default: a generated one.")
+_LABEL = flags.DEFINE_string("label_column", "label", "Its column of classes.")
+_DOMAIN = flags.DEFINE_string("domain_column", "domain", "Its column of domains.")
+_SEEDS = flags.DEFINE_integer("seeds", 3, "The sweep's seeds.", lower_bound=1)
+_EXPORT = flags.DEFINE_string("export", None, "Save each network's step here, and time nothing.")
+_PJRT = flags.DEFINE_string(
+    "pjrt", None, "Time the steps saved here under JAX, without TensorFlow."
 )
+flags.register_validator("cases", lambda given: set(given) <= set(_NAMES), f"Choose from {_NAMES}")
 flags.register_validator(
     "contenders", lambda given: set(given) <= set(_EVERYONE), f"Choose from {_EVERYONE}"
 )
@@ -52,40 +61,110 @@ def _supervised(name: str) -> None:
     print(f"mldg takes {timings['mldg'].median / case.steps / floor:.2f} times that floor.")
 
 
-def _cartpole(episodes: int) -> None:
-    makers = {
-        "mldg": ("ours.cartpole_trainer", _CARTPOLE_STEPS, episodes),
-        "torch": ("cartpole_peer.trainer", _CARTPOLE_STEPS, episodes),
+def _under_pjrt(name: str) -> None:
+    case = cases.CASES[name]
+    makers = {"mldg": ("pjrt.trainer", Path(_PJRT.value, name), case.steps)}
+    makers |= {n: ("peers.trainer", n, case) for n in _CONTENDERS.value if n not in _OURS}
+    print(f"\n{name}: our saved step under JAX's PJRT client, with its inputs on the device.")
+    _print(timing.race(makers, _REPEATS.value), case.steps)
+
+
+def _cartpole(_: Path) -> None:
+    for episodes in cases.EPISODES:
+        makers = {
+            "mldg": ("ours.cartpole_trainer", _CARTPOLE_STEPS, episodes),
+            "torch": ("cartpole_peer.trainer", _CARTPOLE_STEPS, episodes),
+        }
+        timings = timing.race(makers, _REPEATS.value)
+        played = _CARTPOLE_STEPS * len(cases.LENGTHS) * episodes * cases.HORIZON
+        rates = ", ".join(f"{name} {played / t.median / 1e6:.2f}" for name, t in timings.items())
+        print(f"\ncartpole, {episodes} episodes a domain: million live steps a second: {rates}.")
+        _print(timings, _CARTPOLE_STEPS)
+
+
+def _features(scratch: Path) -> None:
+    cases.write_images(images := scratch / "images", cases.FEATURE_IMAGES, side=227)
+    with timing.process() as peers:
+        peak = peers.submit(timing.call, "peers.peak_flops").result()
+    print(
+        f"\nfeatures: a step is one image. At {peak / 1e9:.0f} GFLOP/s, its products take "
+        f"{1e3 * cases.DINOV2_FLOPS / peak:.3g} ms."
+    )
+    makers = {"mldg": ("features.ours", images), "transformers": ("features.peer", images)}
+    _print(timing.race(makers, _REPEATS.value), cases.FEATURE_IMAGES)
+
+
+def _sweep(scratch: Path) -> None:
+    if (table := _TABLE.value) is None:
+        cases.write_table(table := scratch / "table.csv", rows=8_000)
+    given = {
+        "dataset": table,
+        "label_column": _LABEL.value,
+        "domain_column": _DOMAIN.value,
+        "seeds": _SEEDS.value,
     }
-    timings = timing.race(makers, _REPEATS.value)
-    played = _CARTPOLE_STEPS * len(cases.LENGTHS) * episodes * cases.HORIZON
-    rates = ", ".join(f"{name} {played / t.median / 1e6:.2f}" for name, t in timings.items())
-    print(f"\ncartpole, {episodes} episodes a domain: million live steps a second: {rates}.")
-    _print(timings, _CARTPOLE_STEPS)
+    own = [f"--{name}={value}" for name, value in {**given, "output_dir": scratch / "out"}.items()]
+    seconds = []
+    for command in (["mldg_cli", "compare", *own], ["benchmarks.sweep_peer", *given.values()]):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", *map(str, command)], check=True)
+        seconds.append(time.perf_counter() - start)
+    print(
+        f"\nsweep: bin/compare took {seconds[0]:.0f} s, and PyTorch {seconds[1]:.0f} s: "
+        f"{seconds[1] / seconds[0]:.1f} times as long."
+    )
+
+
+def _jobs(scratch: Path) -> None:
+    found = []
+    for times in (1, 10):
+        with timing.process() as ours:
+            (folder := scratch / str(times)).mkdir()
+            found.append(ours.submit(timing.call, "jobs.seconds", folder, times).result())
+    print(f"\n{'seconds':28}{'usual':>8}{'ten times':>11}")
+    for name, usual in found[0].items():
+        print(f"{name:28}{usual:8.2f}{found[1][name]:11.2f}")
 
 
 def _print(timings: dict[str, timing.Timing], steps: int) -> None:
-    print(f"{'':12}{'ms a step':>11}{'spread':>8}{'x mldg':>8}{'compile s':>11}{'peak MB':>9}")
+    print(f"{'':14}{'ms a step':>11}{'spread':>8}{'x mldg':>8}{'compile s':>11}{'peak MB':>9}")
     for name, t in timings.items():
         ratio = t.median / timings["mldg"].median
         print(
-            f"{name:12}{1e3 * t.median / steps:11.3f}{t.spread:8.0%}{ratio:8.2f}"
+            f"{name:14}{1e3 * t.median / steps:11.3f}{t.spread:8.0%}{ratio:8.2f}"
             f"{t.compile_seconds:11.1f}{t.peak_megabytes:9.0f}",
             flush=True,
         )
 
 
+def _require(*packages: str) -> None:
+    if not all(map(importlib.util.find_spec, packages)):
+        sys.exit(
+            f"error: this needs more packages. Run: .venv/bin/pip install {' '.join(packages)}"
+        )
+
+
 def main(_: list[str]) -> None:
-    if not all(map(importlib.util.find_spec, ("torch", "higher"))):
-        sys.exit("error: the peers need PyTorch. Run: .venv/bin/pip install torch higher")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    networks = [name for name in _CASES.value if name in cases.CASES]
+    if _EXPORT.value:
+        for name in networks:
+            timing.call("lowering.export", cases.CASES[name], Path(_EXPORT.value, name))
+        return
+    if _PJRT.value:
+        _require("jax", *["torch", "higher"] * bool(set(_CONTENDERS.value) - set(_OURS)))
+        for name in networks:
+            _under_pjrt(name)
+        return
+    _require("torch", "higher", *["transformers"] * ("features" in _CASES.value))
+    others = {"cartpole": _cartpole, "features": _features, "sweep": _sweep, "jobs": _jobs}
     for name in _CASES.value:
-        if name == "cartpole":
-            for episodes in cases.EPISODES:
-                _cartpole(episodes)
-        else:
+        if name in networks:
             _supervised(name)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                others[name](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The problems that are timed. Nothing here imports a framework."""
+"""The problems that are timed. Every contender imports this, so it imports little."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,10 @@ HEADS = 4
 LENGTHS = (0.5, 1.0, 2.0, 3.0, 4.0, 4.5)
 META_TEST, HORIZON, POLICY_UNITS = 2, 200, 50
 EPISODES = (16, 4)  # In each domain. The experiments use the first.
+
+FEATURE_IMAGES = 64
+# Twelve blocks of width 384 over 257 tokens, and 256 patches of 588 values.
+DINOV2_FLOPS = 2 * 384 * (12 * 257 * (12 * 384 + 2 * 257) + 256 * 588)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +51,28 @@ CASES = {
     "transformer": Case("transformer", (32, 64), 5, 16, 30),
     "resnet18": Case("resnet", (224, 224, 3), 7, 16, 1),
 }
+
+
+def write_table(path: Path, rows: int) -> None:
+    """Writes 100 numeric columns, five classes and eight domains."""
+    import pandas as pd
+
+    random = np.random.default_rng(0)
+    x, sites = random.normal(size=(rows, 100)).round(4), random.integers(0, 8, rows)
+    table = pd.DataFrame(x).add_prefix("x")
+    table.assign(label=x[:, :5].argmax(axis=1), domain=[f"site{s}" for s in sites]).to_csv(
+        path, index=False
+    )
+
+
+def write_images(folder: Path, count: int, side: int) -> None:
+    """Writes smooth random JPEG files, in three domains and two classes."""
+    from PIL import Image
+
+    random = np.random.default_rng(0)
+    for index in range(count):
+        path = folder / f"site{index % 3}" / f"class{index % 2}" / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (16, 16, 3), np.uint8)).resize((side, side)).save(
+            path
+        )

@@ -12,11 +12,13 @@ from benchmarks import cases
 from benchmarks.cases import Case
 from mldg_tf.data import sampling
 
+_GIVEN = {"alpha": cases.ALPHA, "beta": cases.BETA}  # As the peers have them.
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "mldg": {"alpha": cases.ALPHA, "beta": cases.BETA},
-    "mldg-gc": {"variant": "gc"},
-    "mldg-gn": {"variant": "gn"},
-    "first-order": {"second_order": False},
+    "mldg": _GIVEN,
+    "mldg-measured": {},
+    "mldg-gc": {"variant": "gc", **_GIVEN},
+    "mldg-gn": {"variant": "gn", "alpha": cases.ALPHA, "beta": 0.01},
+    "first-order": {"second_order": False, **_GIVEN},
 }
 
 
@@ -65,22 +67,22 @@ def _resnet(x: Any) -> Any:
     return x
 
 
-def _compiled(name: str, case: Case, optimizer: Any) -> keras.Model:
+def compiled(name: str, case: Case, optimizer: Any, **options: Any) -> keras.Model:
     model = network(case)
     if name != "keras":
         model = (
             mldg_tf.ERM(model) if name == "erm" else mldg_tf.MLDG(model, seed=0, **_OPTIONS[name])
         )
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.compile(
+        optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options
+    )
     return model
 
 
 def trainer(name: str, case: Case) -> Callable[[], Any]:
     """Returns a function that takes the case's steps."""
-    model, size = (
-        _compiled(name, case, keras.optimizers.Adam(1e-4)),
-        cases.DOMAINS * case.per_domain,
-    )
+    model = compiled(name, case, keras.optimizers.Adam(1e-4))
+    size = cases.DOMAINS * case.per_domain
     if name == "keras":
         x, y, _ = case.data(case.steps)
         return lambda: model.fit(x, y, batch_size=size, verbose=0)
@@ -92,7 +94,7 @@ def trainer(name: str, case: Case) -> Callable[[], Any]:
 
 def gradient(case: Case) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Returns the initial weights, the first meta-gradient, and that step's order of domains."""
-    model, (x, y, domains) = _compiled("mldg", case, keras.optimizers.SGD(1.0)), case.data(1)
+    model, (x, y, domains) = compiled("mldg", case, keras.optimizers.SGD(1.0)), case.data(1)
     # Sorted by creation, since a Functional model lists parallel branches by depth.
     variables = sorted(
         model.trainable_weights, key=lambda v: int(v.value._unique_id.rpartition("_")[2])

@@ -149,17 +149,18 @@ def _split(case: Case, data: Batch, rows: torch.Tensor) -> tuple[Batch, Batch]:
 
 
 def trainer(name: str, case: Case) -> Callable[[], Any]:
-    model, data, each = network(case), _tensors(case, case.batches), case.batches * case.per_domain
+    device, each = "cuda" if torch.cuda.is_available() else "cpu", case.batches * case.per_domain
+    model, data = network(case).to(device), [t.to(device) for t in _tensors(case, case.batches)]
     optimizer = torch.optim.Adam(_trained(model), 1e-4, fused=True)
 
     def train() -> None:
         orders = torch.rand(case.steps, cases.DOMAINS, 1).argsort(1)
-        for rows in each * orders + torch.randint(
-            each, (case.steps, cases.DOMAINS, case.per_domain)
-        ):
+        within = torch.randint(each, (case.steps, cases.DOMAINS, case.per_domain))
+        for rows in (each * orders + within).to(device):
             optimizer.zero_grad()
             STEPS[name](model, *_split(case, data, rows))
             optimizer.step()
+        _trained(model)[0].sum().item()  # Waits for a GPU.
 
     return with_best_threads(train) if case.kind == "mlp" else train
 

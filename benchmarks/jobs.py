@@ -1,0 +1,41 @@
+"""Our other jobs on generated files, at a usual size and at ten times it."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mldg_tf
+from benchmarks import cases
+from mldg_tf.study import methods
+from mldg_tf.study.recipe import Recipe
+from mldg_tf.study.runs import Job, Runner
+
+_ROWS, _IMAGES = 20_000, 1_000
+
+
+def seconds(folder: Path, times: int) -> dict[str, float]:
+    """Times each job once, in a process that has already imported the library."""
+    os.environ["MLDG_TF_CACHE"] = str(folder / "cache")
+    table, images, found = folder / "table.csv", folder / "images", {}
+    cases.write_table(table, times * _ROWS)
+    cases.write_images(images, times * _IMAGES, side=64)
+
+    def timed(name: str, job: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        start = time.perf_counter()
+        result = job(*arguments, **options)
+        found[name] = time.perf_counter() - start
+        return result
+
+    for kind, path, recipe in (("images", images, {"backbone": "cnn"}), ("table", table, {})):
+        dataset, run = timed(f"read {kind}", mldg_tf.data.load, path), folder / f"{kind}-run"
+        timed(f"audit {kind}", mldg_tf.data.audit, dataset)
+        mldg_tf.train(dataset, method="erm", folds=0, steps=1, output_dir=run, **recipe)
+        timed(f"evaluate {kind}", mldg_tf.evaluate, run, path)
+        timed(f"predict {kind}", mldg_tf.predict, run, path, run / "answers.csv")
+    runner = Runner(dataset, Recipe(steps=500).for_dataset(dataset))
+    for name, method in methods.METHODS.items():
+        job = Job(method, runner.default_settings(method), 0, ("site0",))
+        timed(f"500 steps of {name}", runner.run, job)
+    return found
