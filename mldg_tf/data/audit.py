@@ -41,6 +41,7 @@ def audit(dataset: Dataset) -> Audit:
         *_sizes(counts),
         *_classes(counts),
         *_duplicates(dataset),
+        *_look_alikes(dataset),
         *_shared_groups(dataset),
         *_features(dataset),
     ]
@@ -99,6 +100,22 @@ def _duplicates(dataset: Dataset) -> Iterator[str]:
             yield (
                 f"{len(found):,} examples are exact duplicates {consequence}. For example: {pairs}."
             )
+
+
+def _look_alikes(dataset: Dataset) -> Iterator[str]:
+    """Only names them: unlike exact copies, they can be different pictures."""
+    if not isinstance(dataset.inputs, Images):
+        return
+    rows = pd.DataFrame({"look": dataset.inputs.looks(), "domain": dataset.domains})
+    rows = rows[~pd.Series(dataset.digests).duplicated()].drop_duplicates()
+    found = rows[rows.duplicated("look", keep=False)]
+    if len(found):
+        first = found[found["look"].isin(found["look"].unique()[:5])].groupby("look")
+        sets = [describe_rows(dataset.inputs, alike.index[:2].to_numpy()) for _, alike in first]
+        yield (
+            f"{len(found):,} images look like resized or recompressed copies across domains, which "
+            f"would flatter the scores. Check: {listing(' and '.join(pair) for pair in sets)}."
+        )
 
 
 def _shared_groups(dataset: Dataset) -> Iterator[str]:

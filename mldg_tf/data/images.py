@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
+from scipy import fft
 
 from mldg_tf import files
 from mldg_tf.data import cache
@@ -132,22 +133,39 @@ class Images:
 
     def digests(self) -> np.ndarray:
         """Returns a hash of each image's pixels, whatever its format, or 0 if it is unreadable."""
+        return self._hashes("digests", _digest, "Checking images")
+
+    def looks(self) -> np.ndarray:
+        """Returns a hash of each image that resizing and recompressing usually leave as it is."""
+        return self._hashes("looks", _look, "Comparing images")
+
+    def _hashes(self, kind: str, of: Callable[[np.ndarray], int], description: str) -> np.ndarray:
         content = b"".join(hashlib.sha256(read()).digest() for read in self.readers)
 
-        def digest(row: int) -> int:
+        def hashed(row: int) -> int:
             try:
-                image = decode(self.readers[row](), self.names[row])
+                return of(decode(self.readers[row](), self.names[row]))
             except UnreadableImageError:
                 return 0
-            hashed = hashlib.sha256(repr(image.shape).encode() + image.tobytes())
-            return int.from_bytes(hashed.digest()[:8]) or 1
 
         def compute(start: int) -> Iterator[np.ndarray]:
-            chunks = in_chunks(digest, range(start, len(self)), _CHUNK)
+            chunks = in_chunks(hashed, range(start, len(self)), _CHUNK)
             return (np.array(chunk, np.uint64) for chunk in chunks)
 
-        key = files.fingerprint("digests", content)
-        return np.array(cache.array(key, (len(self),), "uint64", compute, "Checking images"))
+        key = files.fingerprint(kind, content)
+        return np.array(cache.array(key, (len(self),), "uint64", compute, description))
+
+
+def _digest(image: np.ndarray) -> int:
+    hashed = hashlib.sha256(repr(image.shape).encode() + image.tobytes())
+    return int.from_bytes(hashed.digest()[:8]) or 1
+
+
+def _look(image: np.ndarray) -> int:
+    """The usual perceptual hash: which of the 64 lowest frequencies lie above their median."""
+    small = Image.fromarray(image.astype(np.uint8)).convert("F").resize((32, 32))
+    low = fft.dctn(np.asarray(small))[:8, :8]
+    return int.from_bytes(np.packbits(low > np.median(low)).tobytes())
 
 
 def _read_file(root: Path, path: str) -> bytes:

@@ -14,7 +14,7 @@ from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation
 from mldg_tf.rl.physics import Physics
 from mldg_tf.rl.playing import Policy
-from mldg_tf.study import run_folder, tables
+from mldg_tf.study import run_folder, table_writing, tables
 from mldg_tf.study.methods import Method
 from mldg_tf.study.policies import EPISODES, PolicyRecipe, PolicyRunner
 from mldg_tf.study.recipe import CHECKPOINTS
@@ -27,7 +27,14 @@ BASELINE = "rl-all"
 SPLITS = ("random", "extrapolate", "development")
 _HELD_OUT = 3
 _META_TEST = 2
-_OUTPUTS = (*tables.OUTPUTS, "curves.png", "returns.png", "policy.gif", "saved_model", "policies")
+_OUTPUTS = (
+    *table_writing.OUTPUTS,
+    "curves.png",
+    "returns.png",
+    "policy.gif",
+    "saved_model",
+    "policies",
+)
 _METHODS = {
     "rl-random-source": Method(rl.RandomSource),
     BASELINE: Method(rl.All),
@@ -130,7 +137,7 @@ def run(
         if experiment.reference:
             result["reference"] = _reference(experiment.reference, domains, folds)
         folder.unfinish()
-        tables.write(
+        table_writing.write(
             folder.path,
             result,
             records,

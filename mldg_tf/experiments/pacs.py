@@ -11,7 +11,7 @@ from mldg_tf.data.pacs import DOMAINS
 from mldg_tf.errors import check_choice
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones
-from mldg_tf.study import tables
+from mldg_tf.study import table_writing, tables
 from mldg_tf.study.comparison import compare
 from mldg_tf.study.methods import METHODS, Method
 
@@ -60,7 +60,7 @@ def run(
 
     chosen = {name: with_defaults(available[name]) for name in methods or suited}
     result = compare(dataset, methods=chosen, trials=trials, binary="pacs", **options)
-    text = "\n".join(tables.markdown(*table) for table in result_tables(result))
+    text = "\n".join(table_writing.markdown(*table) for table in result_tables(result))
     files.write_text(Path(result["output_dir"], "paper.md"), text)
     return result
 

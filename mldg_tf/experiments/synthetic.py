@@ -11,7 +11,7 @@ from mldg_tf import files
 from mldg_tf.data import synthetic
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.study import methods as registry
-from mldg_tf.study import run_folder, tables, verdict
+from mldg_tf.study import run_folder, table_writing, tables, verdict
 from mldg_tf.study.fitting import Fitter
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.run_folder import RunFolder
@@ -90,7 +90,7 @@ def run(
     sweep = Sweep(runner, chosen, [((name,), draw) for name, draw in names.items()], trials)
     study = sweep.fingerprint()
     path = output_dir or run_folder.default_path("synthetic", study[:8])
-    with RunFolder.open(path, (*tables.OUTPUTS, "figure.png"), overwrite, study) as folder:
+    with RunFolder.open(path, (*table_writing.OUTPUTS, "figure.png"), overwrite, study) as folder:
         records = sweep.run(folder)
         accuracy, agreement = (
             summarise(records, list(names), runner.metric, BASELINE, key)
@@ -111,7 +111,7 @@ def run(
             "methods": {name: {**accuracy[name], "agreement": agreement[name]} for name in chosen},
         }
         folder.unfinish()
-        tables.write(folder.path, result, records, result_tables(result))
+        table_writing.write(folder.path, result, records, result_tables(result))
         shown = {
             r["method"]: np.array(r["above"])
             for r in records

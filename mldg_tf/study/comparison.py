@@ -9,7 +9,16 @@ from mldg_tf import data, files
 from mldg_tf.data.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import check_at_least, check_choice
-from mldg_tf.study import cluster, commands, report, run_folder, tables, training, verdict
+from mldg_tf.study import (
+    cluster,
+    commands,
+    report,
+    run_folder,
+    table_writing,
+    tables,
+    training,
+    verdict,
+)
 from mldg_tf.study import methods as registry
 from mldg_tf.study import selection as rules
 from mldg_tf.study.folds import make_folds
@@ -85,7 +94,7 @@ def compare(
     study = sweep.fingerprint()
     path = output_dir or run_folder.default_path(binary, dataset.name, study[:8])
 
-    with RunFolder.open(path, (*tables.OUTPUTS, report.OUTPUT), overwrite, study) as folder:
+    with RunFolder.open(path, (*table_writing.OUTPUTS, report.OUTPUT), overwrite, study) as folder:
         audit = data.audit(dataset)
         if on_audit:
             on_audit(audit)
@@ -109,7 +118,7 @@ def compare(
         result["recommendation"] = _recommend(result, records, dataset, flags)
         result["command"] = commands.command(binary, dataset, flags | own)
         folder.unfinish()
-        tables.write(folder.path, result, records, tables.comparison_tables(result))
+        table_writing.write(folder.path, result, records, tables.comparison_tables(result))
         report.write(folder.path, result, records)
         return folder.finish(result)
 

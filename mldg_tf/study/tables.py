@@ -1,29 +1,10 @@
-"""A comparison's results as rows of text, and as CSV, Markdown and LaTeX files."""
+"""A comparison's results as rows of text."""
 
-import re
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from mldg_tf import files
 from mldg_tf.study.metrics import METRICS
 
 Table = tuple[str, list[list[str]]]  # A caption, and rows that start with the header.
-OUTPUTS = ("runs.csv", "table.md", "table.tex")
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
 
 
 def is_percent(metric: str) -> bool:
@@ -93,7 +74,24 @@ def verdict_note(result: dict[str, Any]) -> str:
 
 
 def comparison_tables(result: dict[str, Any]) -> list[Table]:
-    return [(caption(result), score_rows(result)), (verdict_note(result), verdict_rows(result))]
+    scores = [(caption(result), score_rows(result)), (verdict_note(result), verdict_rows(result))]
+    return scores + calibration_tables(result)
+
+
+def calibration_tables(result: dict[str, Any]) -> list[Table]:
+    """Returns each held-out domain's calibration error, if the task is classification."""
+    methods = result["methods"]
+    if "calibration_error" not in methods[result["baseline"]]:
+        return []
+    rows = [
+        [
+            domain,
+            *(f"{100 * m['targets'][domain]['calibration_error']:.1f}" for m in methods.values()),
+        ]
+        for domain in methods[result["baseline"]]["targets"]
+    ]
+    title = "Calibration error (%): the mean gap between confidence and accuracy."
+    return [(title, [["held-out domain", *methods], *rows])]
 
 
 def gain_cells(method: dict[str, Any], metric: str) -> list[str]:
@@ -139,63 +137,6 @@ def policy_tables(result: dict[str, Any]) -> list[Table]:
         )
         for budget, methods in (("final", final), ("early", early))
     ]
-
-
-def write(
-    folder: Path, result: dict[str, Any], records: Sequence[dict[str, Any]], parts: Sequence[Table]
-) -> None:
-    files.write_text(folder / "runs.csv", files.csv_text(_runs(result, records)))
-    files.write_text(folder / "table.md", "\n".join(markdown(*part) for part in parts))
-    files.write_text(folder / "table.tex", "\n".join(_latex(*part) for part in parts))
-
-
-def _runs(result: dict[str, Any], records: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """One row for each run and held-out domain."""
-    kept = ("method", "seed", "trial", "selected", "criterion", "validation", "step", "diverged")
-    rows = []
-    for record in records:
-        for domain in record["held_out"]:
-            target = record.get("targets", {}).get(domain, {})
-            rows.append(
-                {
-                    **{key: record.get(key) for key in kept},
-                    "selection": result["config"]["selection"],
-                    "metric": result["metric"],
-                    "held_out": domain,
-                    "score": target.get("score"),
-                    "examples": target.get("examples"),
-                    **record["settings"],
-                }
-            )
-    return pd.DataFrame(rows)
-
-
-def markdown(title: str, rows: list[list[str]]) -> str:
-    cells = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows]
-    lines = [cells[0], ["---"] + ["---:"] * (len(cells[0]) - 1), *cells[1:]]
-    return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def _latex(title: str, rows: list[list[str]]) -> str:
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in cell)
-
-    header, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
-    columns = "l" + "r" * (len(rows[0]) - 1)
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(title)}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def count_rows(counts: dict[str, dict[str, int]], most_classes: int) -> list[list[str]]:

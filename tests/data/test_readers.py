@@ -142,3 +142,12 @@ def test_audit_names_a_feature_that_gives_the_label_away():
     for labels in (frame["outcome"], 2 * inputs["code"]):
         (finding,) = data.audit(data.from_arrays(inputs, labels, frame["site"])).findings
         assert "label away: 'code'." in finding
+
+
+def test_audit_names_a_resized_copy_in_another_domain(folder):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    picture = Image.fromarray(pixels).resize((200, 200))
+    picture.save(folder / "photo/dog/original.png")
+    picture.resize((120, 120)).save(folder / "cartoon/dog/smaller.jpg", quality=90)
+    findings = " ".join(data.audit(data.load(folder)).findings)
+    assert "cartoon/dog/smaller.jpg and photo/dog/original.png" in findings
