@@ -144,10 +144,17 @@ def test_audit_names_a_feature_that_gives_the_label_away():
         assert "label away: 'code'." in finding
 
 
-def test_audit_names_a_resized_copy_in_another_domain(folder):
-    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-    picture = Image.fromarray(pixels).resize((200, 200))
-    picture.save(folder / "photo/dog/original.png")
-    picture.resize((120, 120)).save(folder / "cartoon/dog/smaller.jpg", quality=90)
-    findings = " ".join(data.audit(data.load(folder)).findings)
-    assert "cartoon/dog/smaller.jpg and photo/dog/original.png" in findings
+def test_audit_names_a_resized_copy_in_another_domain(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3), np.uint8)
+    picture, other = (Image.fromarray(each).resize((200, 200)) for each in pixels)
+    pictures = {
+        "a/dog/1.png": picture,
+        "b/dog/2.png": picture.resize((120, 120)),
+        "b/cat/3.png": other,
+    }
+    for name, image in pictures.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        image.save(tmp_path / name)
+    (finding,) = [f for f in data.audit(data.load(tmp_path)).findings if "look like" in f]
+    assert finding.startswith("2 images")
+    assert "a/dog/1.png and b/dog/2.png" in finding
