@@ -32,9 +32,8 @@ _OF_OUTPUTS = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 _LEAST_WINOGRAD_CHANNELS = 32  # With fewer, the transforms cost more than they save.
-# Past either of these, copying the patches costs more than the product saves.
-_MOST_TAPS = 25
-_MOST_PATCH_VALUES_PER_FILTER = 9
+# Patches repeat each input value. Past this many times, they cost more than the product saves.
+_MOST_REPEATS = 4
 
 Method = Callable[[keras.Layer, tf.Tensor], tf.Tensor]
 
@@ -54,7 +53,7 @@ def method_for(layer: keras.Layer) -> Method | None:
     if window == [3, 3] and dense and min(channels, filters) >= _LEAST_WINOGRAD_CHANNELS:
         return _by_winograd
     taps = math.prod(window)
-    small = taps <= _MOST_TAPS and taps * channels <= _MOST_PATCH_VALUES_PER_FILTER * filters
+    small = taps <= _MOST_REPEATS * math.prod(layer.strides) or taps * channels <= filters
     return by_patches if small else None
 
 

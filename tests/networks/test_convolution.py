@@ -45,7 +45,7 @@ def test_patches_match_tensorflow_to_second_order(axes, padding, spacing, use_bi
     sizes, window, gaps = zip(*axes, strict=True)
     kind = keras.layers.Conv1D if len(axes) == 1 else keras.layers.Conv2D
     options = {"padding": padding, spacing: gaps, "use_bias": use_bias, "activation": "tanh"}
-    layer = kind(3, window, bias_initializer="ones", **options)
+    layer = kind(18, window, bias_initializer="ones", **options)
     assert_matches_tensorflow(layer, (2, *sizes, 2), convolution.by_patches)
 
 
@@ -86,6 +86,8 @@ def test_a_subclass_keeps_its_own_convolution_and_heavy_ones_avoid_xla():
         convolution.method_for(keras.Sequential([keras.Input([8, 8, 1]), Own(2, 3)]).layers[0])
         is None
     )
+    thin = keras.Sequential([keras.Input([8, 8, 16]), keras.layers.Conv2D(16, 3)])
+    assert convolution.method_for(thin.layers[0]) is None  # Patches would be nine times its input.
     if not tf.config.get_visible_devices("GPU"):
         assert on_cpu_xla(keras.layers.Conv2D(32, 3, 2))
         assert not on_cpu_xla(keras.layers.Conv2D(32, 3))
