@@ -19,7 +19,6 @@ IN_CI = (
     "overlapping max pooling",
     "custom gradient that stops",
     "shared, frozen and unused",
-    "subclassed attention with add_loss",
 )
 
 
