@@ -94,9 +94,7 @@ def _duplicates(dataset: Dataset) -> Iterator[str]:
     }
     for consequence, found in consequences.items():
         if len(found):
-            first = found[found["digest"].isin(found["digest"].unique()[:5])].groupby("digest")
-            sets = [describe_rows(dataset.inputs, rows.index[:2].to_numpy()) for _, rows in first]
-            pairs = listing(" = ".join(pair) for pair in sets)
+            pairs = _some_pairs(dataset, found, "digest", " = ")
             yield (
                 f"{len(found):,} examples are exact duplicates {consequence}. For example: {pairs}."
             )
@@ -110,12 +108,18 @@ def _look_alikes(dataset: Dataset) -> Iterator[str]:
     rows = rows[~pd.Series(dataset.digests).duplicated()].drop_duplicates()
     found = rows[rows.duplicated("look", keep=False)]
     if len(found):
-        first = found[found["look"].isin(found["look"].unique()[:5])].groupby("look")
-        sets = [describe_rows(dataset.inputs, alike.index[:2].to_numpy()) for _, alike in first]
+        pairs = _some_pairs(dataset, found, "look", " and ")
         yield (
             f"{len(found):,} images look like resized or recompressed copies across domains, which "
-            f"would flatter the scores. Check: {listing(' and '.join(pair) for pair in sets)}."
+            f"would flatter the scores. Check: {pairs}."
         )
+
+
+def _some_pairs(dataset: Dataset, found: pd.DataFrame, key: str, link: str) -> str:
+    """Names two examples for each of the first few values of `key`."""
+    first = found[found[key].isin(found[key].unique()[:5])].groupby(key)
+    sets = [describe_rows(dataset.inputs, rows.index[:2].to_numpy()) for _, rows in first]
+    return listing(link.join(pair) for pair in sets)
 
 
 def _shared_groups(dataset: Dataset) -> Iterator[str]:
