@@ -16,7 +16,7 @@ from benchmarks import cases, timing
 _OURS = ("mldg", "mldg-measured", "mldg-gc", "mldg-gn", "first-order", "erm", "keras")
 _EXACT_PEERS = ("higher", "torch")
 _EVERYONE = (*_OURS, *_EXACT_PEERS, "domainbed")
-_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs")
+_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs", "large", "scale")
 _CASES = flags.DEFINE_list("cases", list(_NAMES), "What to time.")
 _CONTENDERS = flags.DEFINE_list("contenders", list(_EVERYONE), "Who runs. mldg always does.")
 _REPEATS = flags.DEFINE_integer("repeats", 5, "Timed turns for each contender.", lower_bound=1)
@@ -35,6 +35,7 @@ flags.register_validator(
 
 _MOST_ERROR = 1e-3
 _CARTPOLE_STEPS = 40
+_MANY_DOMAINS_STEPS = 3_000
 
 
 def _supervised(name: str) -> None:
@@ -126,6 +127,33 @@ def _jobs(scratch: Path) -> None:
         print(f"{name:28}{usual:8.2f}{found[1][name]:11.2f}")
 
 
+def _large(scratch: Path) -> None:
+    print()
+    for rows, images in ((100_000, 10_000), (1_000_000, 100_000)):
+        cases.write_table(table := scratch / f"{rows}-rows.csv", rows)
+        cases.write_images(folder := scratch / f"{images}-images", images, side=32)
+        for path in (table, folder):
+            with timing.process() as ours:
+                seconds, megabytes = ours.submit(timing.call, "scale.train", path).result()
+            print(f"train on {path.stem}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
+
+
+def _scale(_: Path) -> None:
+    print("\nA small MLP on 10 domains (mldg), and on 1,000.")
+    counts = {"mldg": 10, "1,000 domains": 1_000}
+    makers = {name: ("scale.many_domains", n, _MANY_DOMAINS_STEPS) for name, n in counts.items()}
+    _print(timing.race(makers, _REPEATS.value), _MANY_DOMAINS_STEPS)
+    print("\nResNet-50 on 3 x 8 images, with the inner step on its head.")
+    makers = {
+        "mldg": ("scale.resnet50", 8, {"adapt": "output"}),
+        "erm": ("scale.resnet50", 8, None),
+    }
+    _print(timing.race(makers, _REPEATS.value), 1)
+    print("\nResNet-50 on 3 x 32 images, all adapted, in micro-batches of 8. One repeat.")
+    options = {"micro_batch_size": 8, "alpha": 5e-4, "beta": cases.BETA}
+    _print(timing.race({"mldg": ("scale.resnet50", 32, options)}, 1), 1)
+
+
 def _print(timings: dict[str, timing.Timing], steps: int) -> None:
     print(f"{'':14}{'ms a step':>11}{'spread':>8}{'x mldg':>8}{'compile s':>11}{'peak MB':>9}")
     for name, t in timings.items():
@@ -157,8 +185,10 @@ def main(_: list[str]) -> None:
         for name in networks:
             _under_pjrt(name)
         return
-    _require("torch", "higher", *["transformers"] * ("features" in _CASES.value))
-    others = {"cartpole": _cartpole, "features": _features, "sweep": _sweep, "jobs": _jobs}
+    with_peers = {"cartpole": _cartpole, "features": _features, "sweep": _sweep}
+    others = {**with_peers, "jobs": _jobs, "large": _large, "scale": _scale}
+    if networks or with_peers.keys() & _CASES.value:
+        _require("torch", "higher", *["transformers"] * ("features" in _CASES.value))
     for name in _CASES.value:
         if name in networks:
             _supervised(name)
