@@ -28,7 +28,7 @@ SHA256 = "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"
 
 
 def read(options: ReadOptions) -> Dataset:
-    """Reads the copy in `data_dir`, or else the one prepared last, or else downloads one."""
+    """Reads the copy in `data_dir`, or else the one prepared before, or else downloads one."""
     from mldg_tf.data import named_sets
 
     home = cache.root() / "datasets"
@@ -39,9 +39,12 @@ def read(options: ReadOptions) -> Dataset:
         source = _download() if options.data_dir is None else _local_copy(Path(options.data_dir))
         copy = files.fingerprint([[name, _sha256(data)] for name, data in examples(source)])
     images = named_sets.prepared_pacs(home / copy, lambda: examples(source or _download()))
-    files.write_json(latest, {"copy": copy})
+    # A trial on a few images must not become what a later plain `pacs` means.
+    whole = len(images) == SIZE
+    if whole or not (latest.exists() and files.read_json(latest).get("whole", True)):
+        files.write_json(latest, {"copy": copy, "whole": whole})
     partial = f"This copy has {len(images):,} images, where PACS has {SIZE:,}."
-    dataset = folders.from_paths("pacs", images, options, [partial] if len(images) != SIZE else [])
+    dataset = folders.from_paths("pacs", images, options, [] if whole else [partial])
     if options.splits_dir is None:
         return dataset
     return dataclasses.replace(dataset, validation=_listed_split(dataset, Path(options.splits_dir)))

@@ -2,10 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from mldg_tf import files
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.pacs import DOMAINS
 from mldg_tf.errors import check_choice
@@ -59,10 +57,12 @@ def run(
         return dataclasses.replace(method, defaults=defaults | (_PAPER_MLDG if as_in_paper else {}))
 
     chosen = {name: with_defaults(available[name]) for name in methods or suited}
-    result = compare(dataset, methods=chosen, trials=trials, binary="pacs", **options)
-    text = "\n".join(table_writing.markdown(*table) for table in result_tables(result))
-    files.write_text(Path(result["output_dir"], "paper.md"), text)
-    return result
+    pages = {"paper.md": _as_markdown}
+    return compare(dataset, methods=chosen, trials=trials, binary="pacs", pages=pages, **options)
+
+
+def _as_markdown(result: dict[str, Any]) -> str:
+    return "\n".join(table_writing.markdown(*table) for table in result_tables(result))
 
 
 def result_tables(result: dict[str, Any]) -> list[tables.Table]:

@@ -49,6 +49,7 @@ def compare(
     overwrite: bool = False,
     on_audit: Callable[[Audit], None] | None = None,
     binary: str = "compare",
+    pages: Mapping[str, Callable[[dict[str, Any]], str]] | None = None,
     **recipe: Any,
 ) -> dict[str, Any]:
     """Does what `bin/compare` does, and returns the content of `result.json`.
@@ -68,6 +69,7 @@ def compare(
         overwrite: Whether a different finished study there may be replaced.
         on_audit: Gets the audit, before training starts.
         binary: The command that the report names for repeating the study.
+        pages: Further files to write: for each name, a function from the result to its text.
         **recipe: See `mldg_tf.study.recipe.Recipe`.
     """
     check_choice("`selection`", selection, rules.RULES)
@@ -94,15 +96,13 @@ def compare(
     study = sweep.fingerprint()
     path = output_dir or run_folder.default_path(binary, dataset.name, study[:8])
 
-    with RunFolder.open(path, (*table_writing.OUTPUTS, report.OUTPUT), overwrite, study) as folder:
+    outputs = (*table_writing.OUTPUTS, report.OUTPUT, *(pages or ()))
+    with RunFolder.open(path, outputs, overwrite, study) as folder:
         audit = data.audit(dataset)
         if on_audit:
             on_audit(audit)
-        with (
-            cluster.connected(scheduler, runner)
-            if scheduler
-            else contextlib.nullcontext() as remote
-        ):
+        workers = cluster.connected(scheduler, runner) if scheduler else contextlib.nullcontext()
+        with workers as remote:
             records = sweep.run(folder, remote)
         results = summarise(records, list(dataset.rows), plan.metric, BASELINE)
         result = {
@@ -120,6 +120,8 @@ def compare(
         folder.unfinish()
         table_writing.write(folder.path, result, records, tables.comparison_tables(result))
         report.write(folder.path, result, records)
+        for name, page in (pages or {}).items():
+            files.write_text(folder.path / name, page(result))
         return folder.finish(result)
 
 

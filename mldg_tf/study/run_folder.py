@@ -18,7 +18,7 @@ from mldg_tf.version import VERSION
 
 _LOCK = ".mldg_tf.lock"
 _CLAIM = ".mldg_tf.json"
-_BACKUPS = ".backups"
+_BACKUPS = ".mldg_tf-backups"
 _LIBRARIES = ("tensorflow", "keras", "keras-hub", "numpy", "scikit-learn", "gymnasium")
 
 
@@ -62,9 +62,7 @@ class RunFolder:
             if not overwrite:
                 _check_free(path, outputs, study)
             files.write_json(path / _CLAIM, {"outputs": list(outputs)})
-            for draft in list(
-                path.glob(f"{files.DRAFT_PREFIX}*")
-            ):  # Left by a process that was killed.
+            for draft in list(path.glob(f"{files.DRAFT_PREFIX}*")):  # Left by a killed process.
                 shutil.rmtree(draft, ignore_errors=True)
             yield cls(path)
 

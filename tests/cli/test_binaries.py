@@ -136,7 +136,9 @@ def test_kills_at_random_moments_leave_training_bit_identical(kills, tmp_path):
 
     def backups():
         with contextlib.suppress(FileNotFoundError):
-            return {p.stat().st_mtime_ns for p in tmp_path.glob("killed/.backups/*/backup.npz")}
+            return {
+                p.stat().st_mtime_ns for p in tmp_path.glob("killed/.mldg_tf-backups/*/backup.npz")
+            }
         return set()
 
     for delay in np.random.default_rng(0).uniform(0, 0.3, kills):

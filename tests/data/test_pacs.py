@@ -78,6 +78,15 @@ def test_another_local_copy_is_not_mistaken_for_the_first(tmp_path):
         assert "sketch/dog/pic_0.png" in dataset.notes[-1]
 
 
+def test_a_trial_on_part_of_pacs_does_not_replace_the_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacs, "SIZE", 84)
+    data.load("pacs", data_dir=TESTDATA / "pacs")
+    part = shutil.copytree(TESTDATA / "pacs", tmp_path / "part")
+    shutil.rmtree(part / "sketch")
+    assert len(data.load("pacs", data_dir=part)) == 63
+    assert len(data.load("pacs")) == 84
+
+
 def test_authors_lists(tmp_path):
     names = np.array(data.load("pacs", data_dir=TESTDATA / "pacs").inputs.names)
     crossval = np.char.find(names, "pic_2") >= 0

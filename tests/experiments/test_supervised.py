@@ -1,6 +1,7 @@
+import pytest
 from PIL import Image
 
-from mldg_tf import data
+from mldg_tf import UserError, data
 from mldg_tf.experiments import pacs, synthetic
 from tests.samples import TESTDATA
 
@@ -23,3 +24,10 @@ def test_pacs_table_stands_beside_the_published_one(tmp_path):
     text = (tmp_path / "paper.md").read_text()
     assert "| mldg | 66.23 | 66.88 | 88.00 | 58.96 | 70.01 |" in text
     assert f"| {100 * result['methods']['erm']['mean']:.1f} |" in text
+
+
+def test_a_users_own_paper_is_not_replaced(tmp_path):
+    (tmp_path / "paper.md").write_text("my draft")
+    with pytest.raises(UserError, match=r"paper\.md exists"):
+        pacs.run(data.load(TESTDATA / "pacs"), backbone="mlp", output_dir=tmp_path)
+    assert (tmp_path / "paper.md").read_text() == "my draft"

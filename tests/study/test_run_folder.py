@@ -22,3 +22,12 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_half()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_finishing_deletes_nothing_of_the_users(tmp_path):
+    theirs = [tmp_path / name / "notes.txt" for name in (".backups", "backups", "runs")]
+    for path in theirs:
+        files.write_text(path, "mine")
+    with RunFolder.open(tmp_path, (), overwrite=False) as folder:
+        folder.finish({})
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
