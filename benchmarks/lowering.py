@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import cases, ours
-from mldg_tf.models import execution
+from mldg_tf.models import execution, programs
 
 
 def export(case: cases.Case, folder: Path) -> None:
     """Writes the program that a GPU gets, its inputs, and the weights that TensorFlow ends with."""
     model = ours.compiled("mldg", case, keras.optimizers.Adam(1e-4), jit_compile=True)
     x, y, domains = case.data(1)
-    traced_by, saved = execution.StepRunner._program, {}
+    traced_by, saved = programs.StepRunner._program, {}
 
-    def saving(runner: execution.StepRunner, *arguments: Any) -> Any:
+    def saving(runner: programs.StepRunner, *arguments: Any) -> Any:
         program = traced_by(runner, *arguments)
         values = {id(variable.handle): variable for variable in program.variables}
         captured = [values.get(id(tensor), tensor) for tensor in program.captured_inputs]
@@ -29,7 +29,7 @@ def export(case: cases.Case, folder: Path) -> None:
         return program
 
     with (
-        mock.patch.object(execution.StepRunner, "_program", saving),
+        mock.patch.object(programs.StepRunner, "_program", saving),
         mock.patch.object(execution, "fast_convolutions", contextlib.nullcontext),
         mock.patch.object(execution, "steps_per_call", return_value=1),
     ):

@@ -54,7 +54,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     ),
     "steps": (
         _INTEGER,
-        "Training steps, in tens. On data, the default is two or three passes, up to 20,000.",
+        "Training steps, in tens. On data, the default is up to three passes, at most 20,000.",
     ),
     "batch_size": (
         _INTEGER,
@@ -100,14 +100,8 @@ READING = (
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),
-    *(
-        "domains_per_batch",
-        "metric",
-        "class_weight",
-        "validation_fraction",
-        "optimizer",
-        "ensemble",
-    ),
+    *("domains_per_batch", "metric", "class_weight", "validation_fraction", "optimizer"),
+    "ensemble",
 )
 OUTPUT = ("output_dir", "overwrite")
 COMPARISON = ("methods", "seeds", "trials", "seed", "folds", "selection", *RECIPE, *OUTPUT)

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, WithParts
-from mldg_tf.models.execution import layers_of
 from mldg_tf.models.supervised import SupervisedModel
+from mldg_tf.networks.nesting import layers_of
 
 _FACTORED = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 
@@ -52,7 +52,7 @@ class Tucker(WithParts, SupervisedModel):
         self.restore_parts(sizes)
 
     def kernels(self) -> list[keras.Variable]:
-        layers = [layer for layer in layers_of(self.network) if isinstance(layer, _FACTORED)]
+        layers = layers_of(self.network, _FACTORED)
         factored = {id(layer.kernel) for layer in layers}
         return [variable for variable in self.network.trainable_weights if id(variable) in factored]
 

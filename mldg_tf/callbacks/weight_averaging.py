@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from mldg_tf.callbacks.base import Callback
 from mldg_tf.errors import UserError
+from mldg_tf.networks.nesting import layers_of
 
 
 class WeightAveraging(Callback):
@@ -32,13 +33,8 @@ class WeightAveraging(Callback):
         self._last_step: list[tf.Tensor] = []
 
     def on_train_begin(self, logs: Any = None) -> None:
-        layers = [layer for layer in self.model.network._flatten_layers() if layer.trainable]
-        statistics = [
-            variable
-            for layer in layers
-            if isinstance(layer, keras.layers.BatchNormalization)
-            for variable in layer.non_trainable_weights
-        ]
+        norms = layers_of(self.model.network, keras.layers.BatchNormalization)
+        statistics = [v for norm in norms if norm.trainable for v in norm.non_trainable_weights]
         variables = self.model.trainable_weights + statistics
         # Keeping the same variables keeps the compiled step.
         if list(map(id, variables)) != list(map(id, self._variables)):

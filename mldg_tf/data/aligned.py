@@ -6,15 +6,15 @@ import numpy as np
 
 from mldg_tf import seeds
 from mldg_tf.data.batches import ArrayEpisodes
-from mldg_tf.data.examples import Examples, rows_by_name
+from mldg_tf.data.examples import Examples, rows_by_name, strata_of
 from mldg_tf.errors import UserError
 
 
 def class_indices(y: Any, method: str) -> np.ndarray:
     """Numbers the classes of whole-number or one-hot targets, and refuses any others."""
-    if not isinstance(y, np.ndarray) or y.ndim > 2 or (y % 1 != 0).any():
+    if (classes := strata_of(y)) is None or (y % 1 != 0).any():
         raise UserError(f"{method} needs one class for each example, as a number or one-hot.")
-    return np.unique(y.ravel() if y.size == len(y) else y.argmax(axis=1), return_inverse=True)[1]
+    return np.unique(classes, return_inverse=True)[1]
 
 
 class AlignedEpisodes(ArrayEpisodes):

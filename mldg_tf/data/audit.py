@@ -102,9 +102,9 @@ def _duplicates(dataset: Dataset) -> Iterator[str]:
 
 def _look_alikes(dataset: Dataset) -> Iterator[str]:
     """Only names them: unlike exact copies, they can be different pictures."""
-    if not isinstance(dataset.inputs, Images):
+    if dataset.looks is None:
         return
-    rows = pd.DataFrame({"look": dataset.inputs.looks(), "domain": dataset.domains})
+    rows = pd.DataFrame({"look": dataset.looks, "domain": dataset.domains})
     rows = rows[~pd.Series(dataset.digests).duplicated()].drop_duplicates()
     found = rows[rows.duplicated("look", keep=False)]
     if len(found):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files
-from mldg_tf.data import names
+from mldg_tf.data import image_hashes, names
 from mldg_tf.data.examples import rows_by_name
 from mldg_tf.data.images import Images
 from mldg_tf.data.options import ReadOptions
@@ -38,6 +38,7 @@ class Dataset:
         notes: What the reader left out or changed.
         suggested: Settings of `Recipe` that suit this data.
         options: How it was read.
+        looks: For images, a hash of each that resizing and recompressing usually leave as it is.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Dataset:
     notes: Sequence[str] = ()
     suggested: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    looks: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -107,7 +109,7 @@ def assemble(
     _check_count("domains", domains, MOST_DOMAINS)
     if not len(labels):
         raise UserError(f"{name} holds no examples.")
-    digests = _digests(inputs)
+    digests, looks = _hashes(inputs)
     faults = {
         "have no label": labels == "" if labels.dtype == object else ~np.isfinite(labels),
         "have no domain": domains == "",
@@ -128,7 +130,15 @@ def assemble(
     if len(kept) < len(labels):
         inputs = take(inputs, kept)
     return Dataset(
-        name, inputs, labels[kept], domains[kept], digests[kept], groups, None, notes, {}, options
+        name,
+        inputs,
+        labels[kept],
+        domains[kept],
+        digests[kept],
+        groups,
+        notes=notes,
+        options=options,
+        looks=None if looks is None else looks[kept],
     )
 
 
@@ -158,10 +168,9 @@ def _typed_labels(labels: Any, task: str | None) -> np.ndarray:
 def _check_not_a_quantity(labels: np.ndarray) -> None:
     """Many whole numbers may be prices or ages, unless they count up from 0 or 1 as classes do."""
     distinct = [label for label in pd.unique(labels) if label]
-    many_numbers = len(distinct) > _MOST_PLAIN_CLASSES and names.are_numbers(distinct)
-    if many_numbers and not 0 <= min(map(float, distinct)) <= max(map(float, distinct)) <= len(
-        distinct
-    ):
+    if len(distinct) <= _MOST_PLAIN_CLASSES or not names.are_numbers(distinct):
+        return
+    if not all(0 <= float(label) <= len(distinct) for label in distinct):
         raise UserError(
             f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if "
             "they are a quantity, or task=classification if they are classes."
@@ -173,12 +182,12 @@ def _check_count(what: str, values: np.ndarray, most: int, advice: str = "") -> 
         raise UserError(f"The data has {count:,} {what}, over the limit of {most:,}.{advice}")
 
 
-def _digests(inputs: Inputs) -> np.ndarray:
+def _hashes(inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
     if isinstance(inputs, Images):
-        return inputs.digests()
+        return image_hashes.digests_and_looks(inputs)
     if isinstance(inputs, pd.DataFrame):
         hashes = pd.util.hash_pandas_object(inputs, index=False).to_numpy()
     else:
         digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in inputs)
         hashes = np.frombuffer(b"".join(digests), np.uint64)
-    return hashes | np.uint64(1)  # Zero marks an unreadable image.
+    return hashes | np.uint64(1), None  # Zero marks an unreadable image.

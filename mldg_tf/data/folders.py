@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mldg_tf.data import images
+from mldg_tf.data import images, walking
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
@@ -10,12 +10,19 @@ from mldg_tf.errors import UserError, listing
 _SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
 
 
-def find_images(root: Path, advice: str = "") -> tuple[list[str], list[str]]:
-    """Returns the paths `domain/class/.../image` below a folder, and its other visible files."""
+def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], list[str]]:
+    """Returns the paths `domain/class/.../image` below a folder, and its other visible files.
+
+    With `without_domains`, the layout can be `class/image` instead.
+    """
+    paths = walking.files_under(root)
+    depths = {path: path.count("/") for path in paths if walking.is_image_name(path)}
+    least = 1 if without_domains and max(depths.values(), default=0) == 1 else 2
     found: tuple[list[str], list[str]] = ([], [])
-    for path in images.files_under(root):
-        found[not (path.count("/") >= 2 and images.is_image_name(path))].append(path)
+    for path in paths:
+        found[depths.get(path, 0) < least].append(path)
     if not found[0]:
+        advice = " For class/image, pass make_domains." * (1 in depths.values())
         raise UserError(f"{root} holds no images laid out as domain/class/image.{advice}")
     if all(path.count("/") > 2 for path in found[0]):
         domains, classes = ({path.split("/")[level] for path in found[0]} for level in (0, 1))
@@ -30,12 +37,8 @@ def find_images(root: Path, advice: str = "") -> tuple[list[str], list[str]]:
 
 
 def read(root: Path, options: ReadOptions) -> Dataset:
-    if options.make_domains:
-        paths = list(filter(images.is_image_name, images.files_under(root)))
-        if {path.count("/") for path in paths} == {1}:  # The layout is class/image.
-            return from_paths(str(root), images.Images.at(paths, root), options, [])
-    paths, strays = find_images(root, " For class/image, pass make_domains.")
-    note = f"Ignored {len(strays):,} files that are not domain/class/image: {listing(strays, 10)}."
+    paths, strays = find_images(root, without_domains=bool(options.make_domains))
+    note = f"Ignored {len(strays):,} files that are not images of a class: {listing(strays, 10)}."
     return from_paths(str(root), images.Images.at(paths, root), options, [note] if strays else [])
 
 

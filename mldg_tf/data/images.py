@@ -1,8 +1,7 @@
-"""Image files: decoding them one way everywhere, and finding those that cannot be read."""
+"""Image files: decoded one way everywhere, and read only when needed."""
 
 import dataclasses
 import functools
-import hashlib
 import io
 import os
 import struct
@@ -15,29 +14,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
-from scipy import fft
 
-from mldg_tf import files
-from mldg_tf.data import cache
 from mldg_tf.errors import UserError
 from mldg_tf.networks import pixels
 
 MOST_PIXELS = 64_000_000
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_CHUNK = 256
 _MOST_THREADS = 8
 
 
@@ -131,42 +113,6 @@ class Images:
 
         return map(np.stack, in_chunks(read, range(start, len(self)), chunk))
 
-    def digests(self) -> np.ndarray:
-        """Returns a hash of each image's pixels, whatever its format, or 0 if it is unreadable."""
-        return self._hashes("digests", _digest, "Checking images")
-
-    def looks(self) -> np.ndarray:
-        """Returns a hash of each image that resizing and recompressing usually leave as it is."""
-        return self._hashes("looks", _look, "Comparing images")
-
-    def _hashes(self, kind: str, of: Callable[[np.ndarray], int], description: str) -> np.ndarray:
-        content = b"".join(hashlib.sha256(read()).digest() for read in self.readers)
-
-        def hashed(row: int) -> int:
-            try:
-                return of(decode(self.readers[row](), self.names[row]))
-            except UnreadableImageError:
-                return 0
-
-        def compute(start: int) -> Iterator[np.ndarray]:
-            chunks = in_chunks(hashed, range(start, len(self)), _CHUNK)
-            return (np.array(chunk, np.uint64) for chunk in chunks)
-
-        key = files.fingerprint(kind, content)
-        return np.array(cache.array(key, (len(self),), "uint64", compute, description))
-
-
-def _digest(image: np.ndarray) -> int:
-    hashed = hashlib.sha256(repr(image.shape).encode() + image.tobytes())
-    return int.from_bytes(hashed.digest()[:8]) or 1
-
-
-def _look(image: np.ndarray) -> int:
-    """The usual perceptual hash: which of the 64 lowest frequencies lie above their median."""
-    small = Image.fromarray(image.astype(np.uint8)).convert("F").resize((32, 32))
-    low = fft.dctn(np.asarray(small))[:8, :8]
-    return int.from_bytes(np.packbits(low > np.median(low)).tobytes())
-
 
 def _read_file(root: Path, path: str) -> bytes:
     try:
@@ -174,34 +120,3 @@ def _read_file(root: Path, path: str) -> bytes:
             return file.read()
     except (FileNotFoundError, IsADirectoryError, PermissionError):
         return b""  # Reported with the other unreadable files.
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder is one that a system or archiver leaves beside the real ones."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
-
-
-def files_under(root: Path) -> list[str]:
-    """Lists the visible files below a folder, relative to it, sorted, following links."""
-    found = []
-    for folder, folders, names in os.walk(root, followlinks=True, onerror=_raise):
-        here = Path(folder)
-        if (
-            here != root
-            and here.is_symlink()
-            and here.parent.resolve().is_relative_to(here.resolve())
-        ):
-            folders.clear()  # A link to a parent would never end.
-            continue
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        prefix = "" if here == root else f"{here.relative_to(root).as_posix()}/"
-        found += [prefix + name for name in names if not is_hidden(name)]
-    return sorted(found)
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def _raise(error: OSError) -> None:
-    raise error

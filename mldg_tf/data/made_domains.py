@@ -75,9 +75,8 @@ def _classes(examples: Examples) -> np.ndarray:
     strata = strata_of(examples.y)
     if strata is None:
         return np.zeros(len(examples))
-    if strata.dtype.kind in "fiu" and len(pd.unique(strata)) > max(
-        _BINS, len(strata) / _LEAST_EACH
-    ):
+    most_classes = max(_BINS, len(strata) / _LEAST_EACH)
+    if strata.dtype.kind in "fiu" and len(pd.unique(strata)) > most_classes:
         return pd.qcut(strata, _BINS, labels=False, duplicates="drop")
     return strata
 

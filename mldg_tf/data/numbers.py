@@ -62,8 +62,7 @@ def to_numbers(column: pd.Series, decimal: str = ".") -> pd.Series:
         raise UserError(
             f"Column {column.name!r} holds numbers, but row {column.index[wrong][0]} has "
             f"{str(column[wrong].iloc[0])!r}. Correct the cell, pass `decimal`, or name the "
-            "column in "
-            "categorical_columns or drop_columns."
+            "column in categorical_columns or drop_columns."
         )
     return values
 

@@ -70,9 +70,8 @@ class TableFile:
             raise UserError(
                 f"{path} has {len(header):,} columns, over the limit of {MOST_COLUMNS:,}."
             )
-        if twice := [
-            n for n, count in collections.Counter(self.columns).items() if n and count > 1
-        ]:
+        counts = collections.Counter(filter(None, self.columns))
+        if twice := [name for name, count in counts.items() if count > 1]:
             raise UserError(f"{path} has several columns named {listing(twice)}.")
 
     def find(self, name: str) -> str:

@@ -53,9 +53,8 @@ def draw_cartpole(observation: np.ndarray, parameters: Mapping[str, float]) -> I
 def draw_mountain_car(observation: np.ndarray, parameters: Mapping[str, float]) -> Image.Image:
     def point(x: float) -> tuple[float, float]:
         across = (x - mountain_car.LEFT) / (mountain_car.RIGHT - mountain_car.LEFT)
-        return _WIDTH * across, _HEIGHT - 20 - 24_000 * parameters["gravity"] * (
-            1 + math.sin(3 * x)
-        )
+        height = 24_000 * parameters["gravity"] * (1 + math.sin(3 * x))
+        return _WIDTH * across, _HEIGHT - 20 - height
 
     image = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
     pen = ImageDraw.Draw(image)

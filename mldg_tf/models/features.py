@@ -10,9 +10,9 @@ import tensorflow as tf
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import WithParts
 from mldg_tf.models.batch_loss import BatchLoss
-from mldg_tf.models.execution import layers_of
 from mldg_tf.models.intercepting import tapped
 from mldg_tf.models.supervised import SupervisedModel, few_examples
+from mldg_tf.networks.nesting import layers_of
 
 MOST_FLAT_INPUTS = 20_000
 
@@ -25,7 +25,7 @@ def find_head(model: SupervisedModel, x: Any) -> tuple[keras.Layer, int]:
         calls.append((layer, inputs.shape))
         return inputs
 
-    with tapped([a for a in layers_of(model.network) if isinstance(a, keras.layers.Dense)], note):
+    with tapped(layers_of(model.network, keras.layers.Dense), note):
         model.network(x)
     head, shape = calls[-1] if calls else (None, tf.TensorShape([]))
     if (

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from mldg_tf.callbacks.base import Callback
 from mldg_tf.errors import DivergedError, UserError, check_at_least
-from mldg_tf.models import execution, replicas
+from mldg_tf.models import execution, programs, replicas
 
 _MOST_RUNNERS = 8
 
@@ -25,7 +25,7 @@ class Session:
         self.xla: bool | str = "auto"
         self.chosen_xla: bool | None = None
         self.steps_per_execution: int | str = "auto"
-        self.runners: dict[Any, execution.StepRunner] = {}
+        self.runners: dict[Any, programs.StepRunner] = {}
         self.checked = False
         self.span = tf.Variable([0, 1], dtype=tf.int64, trainable=False)  # First step and length.
         self.head: Any = None
@@ -149,7 +149,7 @@ class Loop:
             cause = "The inputs, targets or weights of a batch hold NaN or infinite values"
         raise DivergedError(f"{what} by step {model.steps_taken}. {cause}.")
 
-    def _runner(self) -> execution.StepRunner:
+    def _runner(self) -> programs.StepRunner:
         model, session, strategy = self._model, self._session, self._model.distribute_strategy
         on_replicas, size = strategy.num_replicas_in_sync > 1, model.steps_per_execution
         if on_replicas:
@@ -183,7 +183,7 @@ class Loop:
         if key not in session.runners:
             if len(session.runners) == _MOST_RUNNERS:
                 del session.runners[next(iter(session.runners))]
-            session.runners[key] = execution.StepRunner(
+            session.runners[key] = programs.StepRunner(
                 step, model.training_logs, size, xla=xla, eager=eager, on_replicas=on_replicas
             )
         return session.runners[key]

@@ -12,7 +12,7 @@ from mldg_tf import seeds
 from mldg_tf.data.batches import map_arrays
 from mldg_tf.meta import scales as meta_scales
 from mldg_tf.meta.derivatives import Loss, Weights, value_and_grad
-from mldg_tf.models import execution
+from mldg_tf.models import execution, programs
 from mldg_tf.models.batch_loss import BatchLoss
 from mldg_tf.models.normalization import live_batch_norms
 
@@ -46,10 +46,10 @@ def scales(model: Any, traced: dict[Any, Any], step: int) -> meta_scales.Scales 
             loss, scale = _loss(model, batch, variables), model.optimizer.scale_loss(1.0)
             return value_and_grad(loss, at, second_order=False, scale=scale)[1]
 
-    key = (repr(map_arrays(lambda a: f"{a.dtype}{a.shape}", batches[0])), *map(id, variables))
+    key = (programs.signature(batches[0]), *map(id, variables))
     if key not in traced:
         traced.clear()
-        traced[key] = execution.repeatable(traceable, model, batches[0], weights)
+        traced[key] = programs.repeatable(traceable, model, batches[0], weights)
 
     def gradient(batch: Any, at: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [g.numpy() for g in traced[key](batch, list(map(tf.constant, at)))]

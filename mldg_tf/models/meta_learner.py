@@ -11,8 +11,8 @@ from mldg_tf.meta import derivatives, exact_gradients
 from mldg_tf.meta.derivatives import Loss, Weights
 from mldg_tf.meta.objectives import MetaProblem, get_objective
 from mldg_tf.models import replicas
-from mldg_tf.models.execution import layers_of
 from mldg_tf.models.stepped import Setting, SteppedModel
+from mldg_tf.networks.nesting import layers_of
 
 
 class MetaLearner(SteppedModel):

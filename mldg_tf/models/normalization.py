@@ -6,17 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.models.execution import layers_of
 from mldg_tf.models.intercepting import replaced_calls
+from mldg_tf.networks.nesting import layers_of
 
 
 def live_batch_norms(network: keras.Model) -> list[keras.Layer]:
     """Returns the BatchNorm layers that use the statistics of their batch."""
-    return [
-        a
-        for a in layers_of(network)
-        if isinstance(a, keras.layers.BatchNormalization) and a.trainable
-    ]
+    return [a for a in layers_of(network, keras.layers.BatchNormalization) if a.trainable]
 
 
 class SourceStatistics:

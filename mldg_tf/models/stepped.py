@@ -79,9 +79,8 @@ class SteppedModel(keras.Model):
         if len(names) < cls.least_domains:
             raise UserError(
                 f"{cls.__name__} needs at least {cls.least_domains} source domains, and `fit` "
-                "takes "
-                f"them as `domains=`. ERM can train on one. Received: {len(names)} source domain "
-                f"({listing(names)})"
+                "takes them as `domains=`. ERM can train on one. "
+                f"Received: {len(names)} source domain ({listing(names)})"
             )
 
     def add_state(self, name: str, shape: tuple[int, ...], dtype: str) -> keras.Variable:
@@ -276,9 +275,8 @@ class SteppedModel(keras.Model):
 
     def prefers_xla(self) -> bool:
         # XLA cannot reach a variable that lives on several devices.
-        return self.distribute_strategy.num_replicas_in_sync == 1 and execution.prefers_xla(
-            self.network
-        )
+        one_device = self.distribute_strategy.num_replicas_in_sync == 1
+        return one_device and execution.prefers_xla(self.network)
 
     def steps_to_group(self, sample: Any, callbacks: list[Any]) -> int:
         weights = self.network.count_params()

@@ -16,7 +16,7 @@ from mldg_tf.models.stepped import SteppedModel
 from mldg_tf.rl import playing
 from mldg_tf.rl.algorithm import Algorithm, Chooser
 from mldg_tf.rl.environments import Environments, Factory
-from mldg_tf.rl.episodes import EpisodeLoss, Turns
+from mldg_tf.rl.episodes import DomainBatches, EpisodeLoss
 from mldg_tf.rl.q_learning import QLearning
 from mldg_tf.rl.reinforce import Reinforce
 from mldg_tf.rl.rollout import Rollout, roll_out
@@ -104,7 +104,7 @@ class Agent(SteppedModel):
 
         try:
             return self.run_epochs(
-                self.make_turns(sources, episodes_per_domain, domains_per_batch),
+                self.make_episodes(sources, episodes_per_domain, domains_per_batch),
                 epochs=epochs,
                 steps_per_epoch=steps_per_epoch,
                 initial_epoch=initial_epoch,
@@ -171,8 +171,10 @@ class Agent(SteppedModel):
             **sources.describe(),
         }
 
-    def make_turns(self, sources: Environments, each: int, domains_per_batch: int | None) -> Turns:
-        return Turns(sources, each, domains_per_batch)
+    def make_episodes(
+        self, sources: Environments, each: int, domains_per_batch: int | None
+    ) -> DomainBatches:
+        return DomainBatches(sources, each, domains_per_batch)
 
     def meta_losses(
         self, batch: Any, variables: Sequence[keras.Variable], num_meta_test: int = 1
@@ -198,11 +200,8 @@ class Agent(SteppedModel):
         self, network: Callable[[tf.Tensor], tf.Tensor], domains: Any, role: int
     ) -> Rollout:
         """Plays this step's training episodes in some of the batch's domains."""
-        sources, each, repeat = (
-            self.episodes.environments,
-            self.episodes.per_domain,
-            self.algorithm.action_repeat,
-        )
+        sources, each = self.episodes.environments, self.episodes.per_domain
+        repeat = self.algorithm.action_repeat
         steps = math.ceil(sources.max_steps / repeat)
         shape = (steps, domains["domain"].shape[0] * each)
         choose: Chooser = self.algorithm.explorer(

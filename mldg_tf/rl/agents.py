@@ -13,7 +13,7 @@ from mldg_tf.meta.derivatives import Weights
 from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.rl.agent import Agent
 from mldg_tf.rl.environments import Environments
-from mldg_tf.rl.episodes import EpisodeLoss, Turns
+from mldg_tf.rl.episodes import DomainBatches, EpisodeLoss
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf.rl")
@@ -38,7 +38,7 @@ class All(Agent):
         return loss.commit()
 
 
-class _OneSource(Turns):
+class _OneSource(DomainBatches):
     def _draw_domains(self, seed: int, first_step: int, count: int) -> np.ndarray:
         return np.full((count, self.domains_per_batch), RandomSource.source(seed, len(self.names)))
 
@@ -51,7 +51,9 @@ class RandomSource(All):
     def source(seed: int, count: int) -> int:
         return seeds.derive(seed, "source") % count
 
-    def make_turns(self, sources: Environments, each: int, domains_per_batch: int | None) -> Turns:
+    def make_episodes(
+        self, sources: Environments, each: int, domains_per_batch: int | None
+    ) -> DomainBatches:
         return _OneSource(sources, each, domains_per_batch)
 
 

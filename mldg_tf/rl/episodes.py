@@ -14,7 +14,7 @@ from mldg_tf.rl.environments import Environments
 from mldg_tf.rl.rollout import Rollout
 
 
-class Turns(Episodes):
+class DomainBatches(Episodes):
     """Batches that only name each step's domains, since the agent plays its own examples."""
 
     def __init__(self, environments: Environments, each: int, domains_per_batch: int | None):
@@ -48,7 +48,7 @@ class EpisodeLoss:
         self._first: tuple[tf.Tensor, Rollout] | None = None
 
     def __call__(self, weights: Weights) -> tf.Tensor:
-        agent, turns = self._agent, self._agent.episodes
+        agent, batches = self._agent, self._agent.episodes
         # Read before any loop, and as constants, so that no tape follows a rollout.
         theta = {id(v): (v, tf.stop_gradient(v.value)) for v in agent.network.trainable_weights}
         constant = [tf.stop_gradient(w) for w in weights]
@@ -59,8 +59,8 @@ class EpisodeLoss:
             _over_time(self.network(weights)),
             _over_time(self.fixed(list(theta.values()), player)),
             rollout,
-            turns.environments.actions,
-            turns.per_domain,
+            batches.environments.actions,
+            batches.per_domain,
         )
         self._first = self._first or (loss, rollout)
         return loss

@@ -37,14 +37,8 @@ def roll_out(
 ) -> Rollout:
     """Plays `policy(observations, decision index)` from what `Environments.start` returned."""
     state, observation, stepper = started
-    types = [
-        tf.float32,
-        tf.int32 if actions.discrete else tf.float32,
-        tf.float32,
-        tf.float32,
-        tf.bool,
-        tf.bool,
-    ]
+    action_type = tf.int32 if actions.discrete else tf.float32
+    types = Rollout(tf.float32, action_type, tf.float32, tf.float32, tf.bool, tf.bool)
 
     def decide(index: tf.Tensor, state: Any, observation: tf.Tensor, record: list[Any]) -> Any:
         action = policy(observation, index)
@@ -53,9 +47,7 @@ def roll_out(
         return index + 1, state, following, [array.write(index, entry) for array, entry in entries]
 
     start = (0, state, observation, [tf.TensorArray(dtype, steps) for dtype in types])
-    record = tf.while_loop(lambda index, *_: index < steps, decide, start, parallel_iterations=1)[
-        -1
-    ]
+    *_, record = tf.while_loop(lambda i, *_: i < steps, decide, start, parallel_iterations=1)
     return Rollout(*(tf.stop_gradient(array.stack()) for array in record))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files, progress
-from mldg_tf.data import images, reading, table_files, tables
+from mldg_tf.data import images, reading, table_files, tables, walking
 from mldg_tf.data.images import Images
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
@@ -106,7 +106,7 @@ def _find_images(model: Exported, source: Path, options: ReadOptions) -> Images:
         paths = [path for chunk in chunks for path in tables.image_paths(chunk[file.find(column)])]
         return Images.at(paths, source.parent)
     if source.is_dir():
-        paths = [str(source / p) for p in images.files_under(source) if images.is_image_name(p)]
+        paths = [str(source / p) for p in walking.files_under(source) if walking.is_image_name(p)]
     else:
         paths = [str(source)] if source.exists() else sorted(glob.glob(str(source), recursive=True))
     if not paths:

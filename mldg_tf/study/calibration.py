@@ -17,11 +17,8 @@ def temperature(logits: np.ndarray, truth: np.ndarray, domains: np.ndarray) -> f
     known = truth < logits.shape[1]
     if not known.any():
         return 1.0
-    logits, truth, codes = (
-        logits[known].astype(np.float64),
-        truth[known],
-        pd.factorize(domains[known])[0],
-    )
+    logits, truth = logits[known].astype(np.float64), truth[known]
+    codes = pd.factorize(domains[known])[0]
     weights, doubt = 1 / np.bincount(codes)[codes], 1 / (len(truth) + 2)
     own = logits[np.arange(len(truth)), truth]
     others = (logits.sum(axis=1) - own) / (logits.shape[1] - 1)

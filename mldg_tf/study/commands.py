@@ -2,10 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.study.methods import COMMON_SETTINGS
+
+_ROOT = Path(__file__).parents[2]  # A checkout has its launchers here. An install has `mldg`.
 
 
 def setting_flags(settings: Mapping[str, float]) -> dict[str, Any]:
@@ -20,7 +23,7 @@ def command(binary: str, dataset: Dataset, flags: Mapping[str, Any]) -> str:
     What exists only in Python, arrays or a network function, appears as a file to be saved.
     """
     name = "YOUR_DATA" if dataset.name == "arrays" else dataset.name
-    words = [f"bin/{binary}"]
+    words = [f"bin/{binary}" if (_ROOT / "bin" / binary).is_file() else f"mldg {binary}"]
     named = {} if binary == name else {"dataset": name}
     for flag, value in {**named, **dataset.options.given(), **flags}.items():
         if callable(value):

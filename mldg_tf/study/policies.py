@@ -64,10 +64,8 @@ class PolicyRunner:
 
     def run(self, job: Job) -> dict[str, Any]:
         """The record adds `early`, the held-out scores at the first checkpoint, and `weights`."""
-        agent, sources = (
-            self._agent(job.method),
-            self.domains.subset(self.source_names(job.held_out)),
-        )
+        agent = self._agent(job.method)
+        sources = self.domains.subset(self.source_names(job.held_out))
         with seeds.initializers(job.seed):
             agent.restart(job.seed, sources.network(self.recipe.hidden).get_weights())
         methods.apply_settings(agent, job.settings)

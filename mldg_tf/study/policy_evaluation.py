@@ -41,10 +41,8 @@ def evaluate_policy(
     needed = (tuple(about["input_shape"]), Actions.from_config(about["actions"]))
     if (found := (domains.observation_shape, domains.actions)) != needed:
         raise UserError(f"The policy's observations and actions are {needed}. Received: {found}")
-    serve, seed = (
-        model.signatures["serving_default"],
-        about.get("seed", 0) if seed is None else seed,
-    )
+    serve = model.signatures["serving_default"]
+    seed = about.get("seed", 0) if seed is None else seed
     targets = rl.play(
         lambda seen: serve(observations=tf.constant(seen))["action"], domains, episodes, seed
     )

@@ -138,10 +138,8 @@ class Runner:
             )
         records, outputs = zip(*fitted, strict=True)
         together = np.mean(outputs, axis=0)
-        scores, task = (
-            sources.validation_scores(together, self.metric),
-            sources.calibrated(together),
-        )
+        scores = sources.validation_scores(together, self.metric)
+        task = sources.calibrated(together)
         record = {
             "step": records[0]["step"],
             "curve": _mean_curve([member["curve"] for member in records]),

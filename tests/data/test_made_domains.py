@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,6 +31,14 @@ def test_augmented_copies_keep_their_labels_and_shift_in_each_channels_units():
         np.testing.assert_allclose(shift.std(axis=(0, 1)), 0.3, atol=0.03)
     assert shifts["offset"].std(axis=1).max() < 1e-4 < shifts["noise"].std(axis=1).min()
     np.testing.assert_array_equal(data.make_domains(x, np.arange(2500), "augment")[0], copies)
+
+
+def test_a_folder_of_classes_names_its_stray_files(tmp_path):
+    folder = shutil.copytree(TESTDATA / "pacs/photo", tmp_path / "photo")
+    shutil.copy(folder / "dog/pic_0.jpg", folder / "loose.jpg")
+    dataset = data.load(folder, make_domains="cluster")
+    assert len(dataset) == 21
+    assert "loose.jpg" in dataset.notes[0]
 
 
 def test_every_reader_takes_data_without_domains_only_with_the_option(tmp_path):

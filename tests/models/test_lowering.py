@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mldg_tf import MLDG, callbacks, rl
-from mldg_tf.models import execution
+from mldg_tf.models import execution, programs
 from mldg_tf.networks.augmentation import Augmentation
 from tests.samples import blobs, compiled
 
@@ -32,7 +32,7 @@ def lower(monkeypatch):
         )
 
     monkeypatch.setattr(execution, "fast_convolutions", contextlib.nullcontext)  # As on a GPU.
-    monkeypatch.setattr(execution.StepRunner, "_program", stop_at_the_program)
+    monkeypatch.setattr(programs.StepRunner, "_program", stop_at_the_program)
     return check
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import mldg_tf
 from mldg_tf import UserError, rl
-from mldg_tf.rl.episodes import Turns
+from mldg_tf.rl.episodes import DomainBatches
 from tests import samples
 
 POLES = rl.CartPole({length: {"length": length} for length in (0.5, 1, 2)}, max_steps=100)
@@ -50,10 +50,10 @@ def test_q_learning_gets_the_car_up_an_unseen_mountain():
 
 def test_random_source_plays_one_source_as_much_as_all_play_in_total():
     agent = rl.RandomSource(POLES.network())
-    played = [agent.make_turns(POLES, 4, None).block(seed, 0, 5)["domain"] for seed in range(12)]
+    played = [agent.make_episodes(POLES, 4, None).block(seed, 0, 5)["domain"] for seed in range(12)]
     assert all(len(np.unique(ids)) == 1 for ids in played)
     assert len(np.unique(played)) == 3
-    assert played[0].shape == Turns(POLES, 4, None).block(0, 0, 5)["domain"].shape
+    assert played[0].shape == DomainBatches(POLES, 4, None).block(0, 0, 5)["domain"].shape
 
 
 def test_undo_bias_moves_only_the_offsets_that_played_and_predicts_without_them():
@@ -61,7 +61,7 @@ def test_undo_bias_moves_only_the_offsets_that_played_and_predicts_without_them(
     agent.compile(keras.optimizers.SGD(0.1), jit_compile=False)
     agent.fit(POLES, steps_per_epoch=1, domains_per_batch=2, verbose=0)
     moved = np.abs(agent.parts.offsets[-1].numpy()).sum(axis=1) > 0
-    assert set(np.flatnonzero(moved)) == set(Turns(POLES, 2, 2).block(0, 0, 1)["domain"][0])
+    assert set(np.flatnonzero(moved)) == set(DomainBatches(POLES, 2, 2).block(0, 0, 1)["domain"][0])
     seen = np.random.default_rng(0).normal(size=(9, 4))
     before = agent(seen)
     agent.parts.set_weights([w + 1 for w in agent.parts.get_weights()])

@@ -8,7 +8,7 @@ import pytest
 
 import mldg_tf
 from mldg_tf import UserError, data
-from mldg_tf.models import execution
+from mldg_tf.models import programs
 from mldg_tf.study import comparison
 from mldg_tf.study.runs import Runner
 from tests.samples import blobs
@@ -34,7 +34,7 @@ def counting(patch, owner, name):
 def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     with pytest.MonkeyPatch.context() as patch:
-        compiles = counting(patch, execution.StepRunner, "__init__")
+        compiles = counting(patch, programs.StepRunner, "__init__")
         result = mldg_tf.compare(DATASET, network, output_dir=folder, **SMALL)
     return folder, result, len(compiles)
 
