@@ -6,8 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf import seeds
-
 _LEAST_AREA = 0.7
 _JITTER = 0.3
 _GREY_SHARE = 0.1
@@ -67,11 +65,6 @@ class TokenSampling(keras.layers.Layer):
         draws = keras.random.uniform((tf.shape(tokens)[0], patches), seed=self.generator)
         kept = tf.math.top_k(draws, math.ceil(self.share * patches)).indices + self.special
         return tf.concat([tokens[:, : self.special], tf.gather(tokens, kept, batch_dims=1)], 1)
-
-    def fixed(self, tokens: int) -> list[int]:
-        """Returns the positions of one such sample, the same on every call."""
-        patches = self.special + seeds.generator("tokens").permutation(tokens - self.special)
-        return [*range(self.special), *patches[: math.ceil(self.share * len(patches))].tolist()]
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape[0], None, input_shape[2]

@@ -11,6 +11,7 @@ import numpy as np
 from mldg_tf.errors import UserError, listing
 from mldg_tf.networks import alexnet
 from mldg_tf.networks.augmentation import Augmentation, TokenSampling
+from mldg_tf.networks.nesting import layers_of
 
 HANDLES = {
     "dinov2-small": "hf://facebook/dinov2-small",
@@ -20,7 +21,7 @@ HANDLES = {
 IMAGE_SIZE = 224
 _TRANSFORMER_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
 _LAST_BLOCKS = 4
-_TOKEN_SHARE = 0.25
+_TOKEN_SHARE = 0.5
 
 
 def is_alexnet(name: str) -> bool:
@@ -53,7 +54,9 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
     if len(getattr(outputs, "shape", ())) == 4:
         features = keras.layers.GlobalAveragePooling2D()(outputs)
     elif len(getattr(outputs, "shape", ())) == 3:
-        features = _pooled_tokens(outputs, backbone)
+        first_patch = 1 + getattr(backbone, "num_register_tokens", 0)
+        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, first_patch:])
+        features = keras.layers.Concatenate()([outputs[:, 0], patches])
     else:
         raise UserError(f"Backbone {name!r} gives neither a feature map nor tokens.")
     return keras.Model(pixels, features, name="trunk")
@@ -62,8 +65,8 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
 def parts(name: str, image_size: int, tune: str) -> tuple[keras.Model | None, keras.Model | None]:
     """Returns the trunk as a part that can be run once and cached, and a part that trains.
 
-    Either can be absent. The part that trains is its augmentation and then a model. The
-    arguments are those of `trunk`.
+    Either can be absent. The part that trains is its augmentation and then a model, which for the
+    last stage of DINOv2 gives the class token alone. The arguments are those of `trunk`.
     """
     whole = trunk(name, image_size, tune)
     if tune == "none":
@@ -87,20 +90,23 @@ def _cut_at_tokens(
         TokenSampling(1 + backbone.num_register_tokens, _TOKEN_SHARE),
     ]
     x = tokens = keras.Input((None, x.shape[-1]))
-    for layer in [*blocks[-_LAST_BLOCKS:], backbone.layernorm]:
-        x = layer(x)
-    last = keras.Model(tokens, _pooled_tokens(x, backbone), name="last-blocks")
+    for block in blocks[-_LAST_BLOCKS:-1]:
+        x = block(x)
+    x = backbone.layernorm(_class_token_after(blocks[-1], x))
+    last = keras.Model(tokens, x[:, 0], name="last-blocks")
     return frozen, keras.Sequential([*sampling, last])
 
 
-def _pooled_tokens(tokens: keras.KerasTensor, backbone: keras.Model) -> keras.KerasTensor:
-    first_patch = 1 + getattr(backbone, "num_register_tokens", 0)
-    patches = keras.layers.GlobalAveragePooling1D()(tokens[:, first_patch:])
-    return keras.layers.Concatenate()([tokens[:, 0], patches])
+def _class_token_after(block: keras.Layer, tokens: keras.KerasTensor) -> keras.KerasTensor:
+    """Returns `block(tokens)[:, :1]` for a sixth of the work: patches are only keys and values."""
+    normed = block.norm1(tokens)
+    attended = block.attention.attention(normed[:, :1], normed)
+    x = tokens[:, :1] + block.layer_scale1(attended)
+    return x + block.layer_scale2(block.mlp(block.norm2(x)))
 
 
 def has_attention(model: keras.Model) -> bool:
-    return any(type(layer).__name__ in _TRANSFORMER_BLOCKS for layer in model._flatten_layers())
+    return any(type(layer).__name__ in _TRANSFORMER_BLOCKS for layer in layers_of(model))
 
 
 def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, Any]:
@@ -139,12 +145,12 @@ def _transformers_scaling(handle: str) -> tuple[list[float], list[float]]:
 
 def _set_trainable(backbone: keras.Model, tune: str) -> None:
     backbone.trainable = tune != "none"
-    layers = backbone._flatten_layers(include_self=False)
+    layers = layers_of(backbone)[1:]
     if tune == "last":
-        stage = {id(inner) for layer in _last_stage(backbone) for inner in layer._flatten_layers()}
+        stage = {id(inner) for layer in _last_stage(backbone) for inner in layers_of(layer)}
         for layer in layers:
             # A layer that holds part of the last stage must stay trainable itself.
-            if not any(id(inner) in stage for inner in layer._flatten_layers()):
+            if not any(id(inner) in stage for inner in layers_of(layer)):
                 layer.trainable = False
     for layer in layers:
         if isinstance(layer, keras.layers.BatchNormalization):
@@ -156,7 +162,7 @@ def _set_trainable(backbone: keras.Model, tune: str) -> None:
 
 
 def _last_stage(backbone: keras.Model) -> list[keras.Layer]:
-    blocks = [a for a in backbone._flatten_layers() if type(a).__name__ in _TRANSFORMER_BLOCKS]
+    blocks = [a for a in layers_of(backbone) if type(a).__name__ in _TRANSFORMER_BLOCKS]
     if blocks:
         blocks.sort(key=lambda block: int(block.name.rpartition("_")[2]))
         return blocks[-_LAST_BLOCKS:]

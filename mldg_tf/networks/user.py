@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from mldg_tf.errors import UserError
 from mldg_tf.files import StrPath
+from mldg_tf.networks.nesting import layers_of
 
 Builder = Callable[..., keras.Model]
 
@@ -100,10 +101,9 @@ def architecture(network: keras.Model) -> list[Any]:
         more = {"call": type(layer).call, "trainable": layer.trainable}
         return {k: list(map(describe, keras.tree.flatten(v))) for k, v in (public | more).items()}
 
-    layers = network._flatten_layers()
     return [
         [type(a).__name__, {k: v for k, v in settings(a).items() if "names" not in k}]
-        for a in layers
+        for a in layers_of(network)
     ]
 
 
@@ -133,8 +133,8 @@ def neutralise_normalization(network: keras.Model) -> None:
     The inputs arrive standardised on the sources, and a layer's own statistics may include the
     held-out domain.
     """
-    for layer in network._flatten_layers():
-        if isinstance(layer, keras.layers.Normalization) and layer.built:
+    for layer in layers_of(network, keras.layers.Normalization):
+        if layer.built:
             layer.mean, layer.variance = tf.zeros_like(layer.mean), tf.ones_like(layer.variance)
             if layer.input_mean is None:
                 layer.set_weights(
@@ -146,11 +146,7 @@ def neutralise_normalization(network: keras.Model) -> None:
 
 def scales_its_input(network: keras.Model) -> bool:
     """Whether the network expects raw values: it rescales them, or looks them up."""
-    return has_layer(network, keras.layers.Rescaling, keras.layers.Embedding)
-
-
-def has_layer(network: keras.Model, *kinds: type) -> bool:
-    return any(isinstance(layer, kinds) for layer in network._flatten_layers())
+    return bool(layers_of(network, (keras.layers.Rescaling, keras.layers.Embedding)))
 
 
 def adapted(

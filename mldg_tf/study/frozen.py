@@ -14,6 +14,7 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import chunk_size
 from mldg_tf.data.images import Images
 from mldg_tf.networks import backbones
+from mldg_tf.networks.nesting import layers_of
 
 _BATCH = 16
 
@@ -37,13 +38,13 @@ def of_images(trunk: keras.Model, dataset: Dataset) -> np.ndarray:
     return _cached(key, trunk, len(dataset), read)
 
 
-def of_tokens(blocks: keras.Model, tokens: np.ndarray, about: str, kept: list[int]) -> np.ndarray:
-    """Returns the last blocks' outputs on some of each image's tokens. `about` names both."""
+def of_tokens(blocks: keras.Model, tokens: np.ndarray, key: str) -> np.ndarray:
+    """Returns the last blocks' outputs on cached tokens. `key` names both."""
 
     def read(start: int) -> Batches:
-        return (tokens[row : row + _BATCH, kept] for row in range(start, len(tokens), _BATCH))
+        return (tokens[row : row + _BATCH] for row in range(start, len(tokens), _BATCH))
 
-    return _cached(files.fingerprint(about, kept), blocks, len(tokens), read)
+    return _cached(key, blocks, len(tokens), read)
 
 
 def compiled(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
@@ -76,7 +77,7 @@ def weights_digest(network: keras.Model) -> bytes:
 
 def fingerprint(part: keras.Model) -> str:
     """Names a pretrained model by its weights and its scaling of pixels."""
-    layers = [a for a in part._flatten_layers() if isinstance(a, keras.layers.Rescaling)]
+    layers = layers_of(part, keras.layers.Rescaling)
     return files.fingerprint(
         weights_digest(part), *(v for a in layers for v in (a.scale, a.offset))
     )

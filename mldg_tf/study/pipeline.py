@@ -15,6 +15,7 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import Rows, chunked
 from mldg_tf.data.images import Images
 from mldg_tf.networks import backbones, scaling, small, user
+from mldg_tf.networks.nesting import layers_of
 from mldg_tf.study import frozen, probing
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.task import Task
@@ -97,12 +98,10 @@ class Pipeline:
     @functools.cached_property
     def _untuned_features(self) -> np.ndarray:
         """What the part that is to be tuned gives before tuning."""
-        augmentation, tuned = self._tuned.layers
+        _, tuned = self._tuned.layers
         if self.tunes_on_tokens:
-            about = files.fingerprint(self._dataset.digests.tobytes(), self.fingerprint)
-            return frozen.of_tokens(
-                tuned, self._stored, about, augmentation.fixed(self._stored.shape[1])
-            )
+            key = files.fingerprint(self._dataset.digests.tobytes(), self.fingerprint)
+            return frozen.of_tokens(tuned, self._stored, key)
         return frozen.of_images(tuned, self._dataset)
 
     @property
@@ -114,9 +113,7 @@ class Pipeline:
 
     @property
     def looks_inputs_up(self) -> bool:
-        return bool(self._users_network) and user.has_layer(
-            self._users_network, keras.layers.Embedding
-        )
+        return bool(self._users_network and layers_of(self._users_network, keras.layers.Embedding))
 
     @property
     def _users_network(self) -> Any:

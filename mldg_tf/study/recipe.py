@@ -22,7 +22,7 @@ _MOST_STEPS = 20_000
 # Passes over the data, the fewest steps, and checkpoints. A pretrained stage starts out trained,
 # and validating it costs as much as dozens of steps.
 _USUAL = (3, 500, CHECKPOINTS)
-_LAST_STAGE = (2, 200, 2)
+_LAST_STAGE = (1.5, 200, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Recipe:
         network: Your own: a .keras file, or a function `(input_shape, outputs) -> model`.
         keep_weights: Whether a .keras file's weights are kept, though they may know the target.
         steps: Training steps, rounded up to a multiple of the checkpoints. By default three
-            passes, but from 500 to 20,000; with tune="last", two passes and at least 200.
+            passes, but from 500 to 20,000; with tune="last", 1.5 passes and at least 200.
         batch_size: The total. By default 32 for each domain in the batch, or 16 when tuning.
         domains_per_batch: By default all sources, up to 16.
         metric: What selects checkpoints and scores domains. By default accuracy or RMSE.

@@ -32,7 +32,9 @@ def test_cached_tokens_and_the_last_blocks_make_up_the_trunk(tiny_backbones):
     frozen, tuned = backbones.parts(tiny_backbones["dinov2"], 28, "last")
     pixels = np.random.default_rng(0).uniform(0, 255, (2, 28, 28, 3)).astype("float32")
     whole = backbones.trunk(tiny_backbones["dinov2"], 28, "last")
-    np.testing.assert_allclose(tuned(frozen(pixels)), whole(pixels), atol=5e-3)
+    np.testing.assert_allclose(
+        tuned(frozen(pixels)), whole(pixels)[:, :16], atol=5e-3
+    )  # The class token.
     assert not frozen.trainable_weights
     assert len(tuned.trainable_weights) == len(whole.trainable_weights)
 
