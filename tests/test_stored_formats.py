@@ -8,6 +8,7 @@ import pytest
 
 import mldg_tf
 from mldg_tf import callbacks, files
+from mldg_tf.data import cache
 from tests.samples import TESTDATA, blobs, compiled, flat, mlp
 
 STORED = TESTDATA / "format1"
@@ -44,6 +45,29 @@ def test_a_model_with_measured_settings():
     model = keras.saving.load_model(TESTDATA / "format2/mldg.keras")
     with np.load(TESTDATA / "format2/answers.npz") as answers:
         assert (model.measured, model.alpha) == ({"alpha", "beta"}, answers["alpha"])
+
+
+@pytest.fixture
+def answers():
+    with np.load(TESTDATA / "format2/more_answers.npz") as stored:
+        return dict(stored)
+
+
+def test_a_fine_tuned_transformer(answers):
+    model = keras.saving.load_model(TESTDATA / "format2/tuned.keras")
+    np.testing.assert_allclose(model(answers["pixels"]), answers["tuned"], atol=5e-3)
+
+
+def test_exports_for_images_and_of_a_policy(answers):
+    images = mldg_tf.evaluate(TESTDATA / "format2/images", TESTDATA / "pacs", target="sketch")
+    policy = mldg_tf.evaluate(TESTDATA / "format2/policy", episodes=2)
+    assert (images["mean"], policy["mean"]) == (answers["images"], answers["policy"])
+
+
+def test_a_cache_is_read_without_computing(empty_cache):
+    shutil.copytree(TESTDATA / "format2/cache", empty_cache)
+    stored = cache.array("counting", (3, 2), "float32", compute=None, description="")
+    assert stored.ravel().tolist() == list(range(6))
 
 
 def test_a_newer_format_is_refused(tmp_path):
