@@ -54,7 +54,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     ),
     "steps": (
         _INTEGER,
-        "Training steps, in tens. On data, the default is up to three passes, at most 20,000.",
+        "Training steps, in tens. On data, the default is three passes, from 500 to 20,000 steps.",
     ),
     "batch_size": (
         _INTEGER,

@@ -56,7 +56,9 @@ def scores(result: dict[str, Any]) -> None:
         error = 100 * target.get("calibration_error", 0)
         rows.append([name, role, f"{target['examples']:,}", score, f"{error:.1f}"])
     totals = ("mean", "worst") if len(targets) > 1 else ()
-    rows += [[key, "", "", tables.number(result[key], metric), ""] for key in totals]
+    roles = {target.get("role") for target in targets.values()}
+    over = "held-out" if roles == {"source", "held-out"} else ""
+    rows += [[key, over, "", tables.number(result[key], metric), ""] for key in totals]
     classified = all("calibration_error" in target for target in targets.values())
     table([row if classified else row[:-1] for row in rows], totals=len(totals))
     for name, target in result["targets"].items():

@@ -78,7 +78,8 @@ def _classes(counts: pd.DataFrame) -> Iterator[str]:
 
 def _duplicates(dataset: Dataset) -> Iterator[str]:
     rows = pd.DataFrame({"digest": dataset.digests, "domain": dataset.domains})
-    rows = rows[rows.duplicated("digest", keep=False)]
+    common = duplicates.is_common(dataset, np.arange(len(dataset)))
+    rows = rows[rows.duplicated("digest", keep=False) & ~common]
     if rows.empty:
         return
     if not duplicates.is_distinctive(dataset, np.arange(len(dataset))):

@@ -105,7 +105,7 @@ def assemble(
         notes += merged
         _check_count("classes", labels, MOST_CLASSES, " For a quantity, pass task=regression.")
         if options.task is None:
-            _check_not_a_quantity(labels)
+            notes += _doubts_about_classes(labels, isinstance(inputs, pd.DataFrame))
     _check_count("domains", domains, MOST_DOMAINS)
     if not len(labels):
         raise UserError(f"{name} holds no examples.")
@@ -165,16 +165,18 @@ def _typed_labels(labels: Any, task: str | None) -> np.ndarray:
     return names.texts(column)
 
 
-def _check_not_a_quantity(labels: np.ndarray) -> None:
-    """Many whole numbers may be prices or ages, unless they count up from 0 or 1 as classes do."""
+def _doubts_about_classes(labels: np.ndarray, in_table: bool) -> list[str]:
+    """Many whole numbers may be prices or ages. Outside tables, those that count up are classes."""
     distinct = [label for label in pd.unique(labels) if label]
     if len(distinct) <= _MOST_PLAIN_CLASSES or not names.are_numbers(distinct):
-        return
-    if not all(0 <= float(label) <= len(distinct) for label in distinct):
-        raise UserError(
-            f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if "
-            "they are a quantity, or task=classification if they are classes."
-        )
+        return []
+    doubt = (
+        f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if they "
+        "are a quantity"
+    )
+    if in_table or not all(0 <= float(label) <= len(distinct) for label in distinct):
+        raise UserError(f"{doubt}, or task=classification if they are classes.")
+    return [f"{doubt}; they are taken for classes."]
 
 
 def _check_count(what: str, values: np.ndarray, most: int, advice: str = "") -> None:

@@ -6,18 +6,28 @@ import pandas as pd
 from mldg_tf.data.dataset import Dataset, take
 from mldg_tf.data.images import Images
 
-_COMMON = 5  # A row that is seen this often, such as all zeros, is a common value and no copy.
+_COMMON = 5
 _SAMPLE = 2_000
 _MOST_CHANCE_MATCHES = 0.01  # The share of new rows that may match a seen one by chance.
 
 
 def copies(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray:
     """Marks the `scored` rows whose inputs are exactly those of a `seen` row."""
-    counts = pd.Series(dataset.digests[seen]).value_counts()
-    if not isinstance(dataset.inputs, Images):
-        counts = counts[counts < _COMMON]
-    found = pd.Series(dataset.digests[scored]).isin(counts.index).to_numpy()
+    originals = dataset.digests[seen][~is_common(dataset, seen)]
+    found = pd.Series(dataset.digests[scored]).isin(originals).to_numpy()
     return found & (found.any() and is_distinctive(dataset, seen))
+
+
+def is_common(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Marks rows, such as all zeros, that recur often and in several domains. They are no copies.
+
+    A row that was oversampled recurs in its own domain only.
+    """
+    digests = pd.Series(dataset.digests[rows], rows)
+    often = digests[digests.map(digests.value_counts()) >= _COMMON]
+    spread = pd.Series(dataset.domains[often.index], often.index).groupby(often).nunique()
+    common = digests.isin(spread.index[spread > 1]).to_numpy()
+    return common & (not isinstance(dataset.inputs, Images))
 
 
 def is_distinctive(dataset: Dataset, rows: np.ndarray) -> bool:

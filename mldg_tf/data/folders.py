@@ -24,15 +24,23 @@ def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], l
     if not found[0]:
         advice = " For class/image, pass make_domains." * (1 in depths.values())
         raise UserError(f"{root} holds no images laid out as domain/class/image.{advice}")
+    if len(depths) > 2 * len(found[0]):
+        example = next(path for path, depth in depths.items() if depth < least)
+        raise UserError(
+            f"Most images in {root}, such as {example}, are not laid out as domain/class/image, "
+            f"and some, such as {found[0][0]}, are too deep for class/image."
+        )
     if all(path.count("/") > 2 for path in found[0]):
         domains, classes = ({path.split("/")[level] for path in found[0]} for level in (0, 1))
         if len(domains) == 1:
             raise UserError(f"The domains are one folder further down: use {root / domains.pop()}.")
-        if {name.lower() for name in classes} <= _SPLIT_NAMES:
-            raise UserError(
-                f"{root} is laid out as domain/split/class/image ({listing(sorted(classes))}). "
-                "Merge the splits, or list the files in a table and pass image_column."
-            )
+        layouts = {"split/domain": domains, "domain/split": classes}
+        for layout, names in layouts.items():
+            if {name.lower() for name in names} <= _SPLIT_NAMES:
+                raise UserError(
+                    f"{root} is laid out as {layout}/class/image ({listing(sorted(names))}). "
+                    "Merge the splits, or list the files in a table and pass image_column."
+                )
     return found
 
 

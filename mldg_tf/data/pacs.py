@@ -3,9 +3,10 @@
 Li, Yang, Song and Hospedales, "Deeper, Broader and Artier Domain Generalization", ICCV 2017.
 """
 
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -28,26 +29,39 @@ SHA256 = "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"
 
 
 def read(options: ReadOptions) -> Dataset:
-    """Reads the copy in `data_dir`, or else the one prepared before, or else downloads one."""
-    from mldg_tf.data import named_sets
-
-    home = cache.root() / "datasets"
-    latest = home / "pacs.json"
-    if options.data_dir is None and latest.exists():
-        copy, source = files.read_json(latest)["copy"], None
-    else:
-        source = _download() if options.data_dir is None else _local_copy(Path(options.data_dir))
-        copy = files.fingerprint([[name, _sha256(data)] for name, data in examples(source)])
-    images = named_sets.prepared_pacs(home / copy, lambda: examples(source or _download()))
-    # A trial on a few images must not become what a later plain `pacs` means.
-    whole = len(images) == SIZE
-    if whole or not (latest.exists() and files.read_json(latest).get("whole", True)):
-        files.write_json(latest, {"copy": copy, "whole": whole})
+    """Reads the copy in `data_dir`, or else the best one prepared before, or else downloads one."""
+    if options.data_dir is not None:
+        images = _prepare(_local_copy(Path(options.data_dir)))
+    elif not _remembered().exists():
+        images = _prepare(_download())
+    elif len(images := _prepared(files.read_json(_remembered())["copy"], _download)) < SIZE:
+        # A trial on a few images must not become what `pacs` means, if the whole can be had.
+        with contextlib.suppress(UserError):
+            images = _prepare(_download())
     partial = f"This copy has {len(images):,} images, where PACS has {SIZE:,}."
-    dataset = folders.from_paths("pacs", images, options, [] if whole else [partial])
+    dataset = folders.from_paths("pacs", images, options, [partial] if len(images) != SIZE else [])
     if options.splits_dir is None:
         return dataset
     return dataclasses.replace(dataset, validation=_listed_split(dataset, Path(options.splits_dir)))
+
+
+def _remembered() -> Path:
+    return cache.root() / "datasets" / "pacs.json"
+
+
+def _prepare(source: Path) -> Images:
+    """Prepares a copy, and remembers it unless a larger one is remembered."""
+    copy = files.fingerprint([[name, _sha256(data)] for name, data in examples(source)])
+    images, noted = _prepared(copy, lambda: source), _remembered()
+    if not noted.exists() or min(files.read_json(noted).get("images", SIZE), SIZE) <= len(images):
+        files.write_json(noted, {"copy": copy, "images": len(images)})
+    return images
+
+
+def _prepared(copy: str, source: Callable[[], Path]) -> Images:
+    from mldg_tf.data import named_sets
+
+    return named_sets.prepared_pacs(_remembered().parent / copy, lambda: examples(source()))
 
 
 def examples(source: Path) -> Iterator[tuple[str, bytes]]:

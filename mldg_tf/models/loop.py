@@ -29,6 +29,7 @@ class Session:
         self.checked = False
         self.span = tf.Variable([0, 1], dtype=tf.int64, trainable=False)  # First step and length.
         self.head: Any = None
+        self.predictions: Any = None  # For two examples.
         # For measured settings: the traced gradient, what they suit, and whether a file gave them.
         self.gradients: dict[Any, Any] = {}
         self.measured_for: Any = None
@@ -38,6 +39,7 @@ class Session:
         self.episodes: Any = None
         self.validation: Any = None
         self.examples: Any = None
+        self.targets: Any = None
 
     def choose_xla(self, model: keras.Model, xla: bool) -> None:
         """Sets `jit_compile`, unless the user has."""

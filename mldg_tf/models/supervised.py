@@ -80,7 +80,7 @@ class SupervisedModel(SteppedModel):
                 domains_per_batch=domains_per_batch,
                 validation_split=validation_split or None,
             )
-            episodes = x
+            episodes, self._session.targets = x, None
         else:
             examples = Examples.of(x, y, sample_weight, domains)
             if validation_split and validation_data is None:
@@ -91,6 +91,7 @@ class SupervisedModel(SteppedModel):
                 validation_data = validation.arrays()
             size = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
             episodes = self.make_episodes(examples, size, domains_per_batch)
+            self._session.targets = examples.y
         if class_weight is not None:
             episodes = ClassWeighted(episodes, class_weight)
 
@@ -140,20 +141,27 @@ class SupervisedModel(SteppedModel):
         self(few_examples(batch)[0]["x"])
 
     def prepare(self, batch: Any) -> None:
-        if not self._session.checked:
-            inputs, y, weight = few_examples(batch)
-            predictions = self(inputs["x"])
-            with scratch_scope(self):  # Builds the loss and the metrics, and updates nothing.
-                self.compute_loss(inputs["x"], y, predictions, weight, training=False)
-                if self._compile_metrics is not None and not self._compile_metrics.built:
-                    self._compile_metrics.build(y, predictions)
-            if not self.trainable_weights:
-                raise UserError("The network has no trainable weights.")
-            if self.distribute_strategy.num_replicas_in_sync > 1:
-                self.check_loss_is_a_mean(batch, "Replicas")
-            self.check_network(batch)
-            self._session.checked = True
+        session = self._session
+        if not session.checked:
+            session.predictions = self(few_examples(batch)[0]["x"])
+        targets, session.targets = session.targets, None
+        _check_classes(self.loss, batch[1] if targets is None else targets, session.predictions)
+        if not session.checked:
+            self._build_and_check(batch, session.predictions)
+            session.checked = True
         super().prepare(batch)
+
+    def _build_and_check(self, batch: Any, predictions: Any) -> None:
+        inputs, y, weight = few_examples(batch)
+        with scratch_scope(self):  # Builds the loss and the metrics, and updates nothing.
+            self.compute_loss(inputs["x"], y, predictions, weight, training=False)
+            if self._compile_metrics is not None and not self._compile_metrics.built:
+                self._compile_metrics.build(y, predictions)
+        if not self.trainable_weights:
+            raise UserError("The network has no trainable weights.")
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            self.check_loss_is_a_mean(batch, "Replicas")
+        self.check_network(batch)
 
     def check_network(self, batch: Any) -> None:
         """Refuses, before training, a network that the method does not suit."""
@@ -226,6 +234,22 @@ class SupervisedModel(SteppedModel):
 def few_examples(batch: Any) -> Any:
     """Returns the least of a batch that BatchNorm can work with, as tensors."""
     return map_arrays(lambda a: tf.convert_to_tensor(a[:2]), batch)
+
+
+def _check_classes(loss: Any, y: Any, predictions: Any) -> None:
+    """Under XLA, a class without an output would turn the network's weights into NaN."""
+    sparse = keras.losses.SparseCategoricalCrossentropy
+    named = getattr(loss, "__name__", loss) == "sparse_categorical_crossentropy"
+    if not (named or isinstance(loss, sparse)) or not isinstance(y, np.ndarray):
+        return
+    config = {} if named else loss.get_config()
+    outputs = keras.tree.flatten(predictions)[0].shape[config.get("axis", -1)]
+    wrong = y[((y < 0) | (y >= outputs)) & (y != config.get("ignore_class"))]
+    if wrong.size:
+        raise UserError(
+            f"The network has {outputs} outputs, so classes are numbered from 0 to {outputs - 1}. "
+            f"Received: class {wrong[0]}"
+        )
 
 
 def _with_domains(validation_data: Any, domains: Any) -> Examples | None:

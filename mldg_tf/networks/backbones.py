@@ -98,7 +98,10 @@ def _cut_at_tokens(
 
 
 def _class_token_after(block: keras.Layer, tokens: keras.KerasTensor) -> keras.KerasTensor:
-    """Returns `block(tokens)[:, :1]` for a sixth of the work: patches are only keys and values."""
+    """Returns `block(tokens)[:, :1]` for a sixth of the work: patches are only keys and values.
+
+    It leaves out the dropout on the block's two branches, whose rate is 0 in every preset.
+    """
     normed = block.norm1(tokens)
     attended = block.attention.attention(normed[:, :1], normed)
     x = tokens[:, :1] + block.layer_scale1(attended)

@@ -147,19 +147,21 @@ class Agent(SteppedModel):
         return self._memory.programs[actions]
 
     def export(self, filepath: Any, **description: Any) -> None:  # type: ignore[override]
-        """Writes a SavedModel whose default signature maps `observations` to `action`."""
+        """Writes a SavedModel whose default signature maps `observations` to `action`.
+
+        It replaces an earlier export, and refuses a folder that holds anything else.
+        """
+        path = Path(filepath).expanduser()
+        if path.exists() and not (path / export.DESCRIPTION).exists() and any(path.iterdir()):
+            raise UserError(f"{path} holds other files, which an export would delete.")
         policy = self.policy(self._memory.actions())
         (spec,), _ = policy.structured_input_signature
         signature = tf.function(
             lambda observations: {"action": policy(observations)}, autograph=False
         )
         about = {"inputs": "observations", **(self._memory.trained_in or {}), **description}
-        export.save(
-            self.network,
-            {"serving_default": signature.get_concrete_function(spec)},
-            about,
-            Path(filepath),
-        )
+        signatures = {"serving_default": signature.get_concrete_function(spec)}
+        export.save(self.network, signatures, about, path)
 
     def remember(self, sources: Environments) -> None:
         """Notes the spaces and the sources, which `act` and `export` need. `fit` does this."""

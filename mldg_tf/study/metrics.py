@@ -78,8 +78,12 @@ def domain_scores(
     }
 
 
-def summary(targets: dict[str, dict[str, float]], metric: str) -> dict[str, Any]:
-    """Returns the unweighted `mean` and the `worst` of the domains' scores, with the `targets`."""
-    scores = [target["score"] for target in targets.values()]
+def summary(targets: dict[str, dict[str, Any]], metric: str) -> dict[str, Any]:
+    """Returns the unweighted `mean` and the `worst` of the domains' scores, with the `targets`.
+
+    Sources would flatter both, so they count only if there is nothing else.
+    """
+    unseen = [target for target in targets.values() if target.get("role") != "source"]
+    scores = [target["score"] for target in unseen or targets.values()]
     worst = min(scores, key=lambda score: sign(metric) * score, default=None)
     return {"mean": float(np.mean(scores)) if scores else None, "worst": worst, "targets": targets}

@@ -37,8 +37,8 @@ def default_path(*parts: str, fresh: bool = False) -> Path:
 class RunFolder:
     """Holds `result.json`, written last, and under `runs/` a record of each finished run."""
 
-    def __init__(self, path: Path):
-        self.path = path
+    def __init__(self, path: Path, outputs: Sequence[str]):
+        self.path, self._outputs = path, outputs
         self._versions = versions()
 
     @classmethod
@@ -61,10 +61,9 @@ class RunFolder:
                 raise UserError(f"Another run is writing to {path}.") from error
             if not overwrite:
                 _check_free(path, outputs, study)
-            files.write_json(path / _CLAIM, {"outputs": list(outputs)})
             for draft in list(path.glob(f"{files.DRAFT_PREFIX}*")):  # Left by a killed process.
                 shutil.rmtree(draft, ignore_errors=True)
-            yield cls(path)
+            yield cls(path, outputs)
 
     def record(self, identity: Any, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Returns the record of the run that `identity` describes in full, running it if new."""
@@ -83,19 +82,30 @@ class RunFolder:
         shutil.rmtree(self.path / _BACKUPS, ignore_errors=True)
         return {**files.read_json(self.path / "result.json"), "output_dir": str(self.path)}
 
+    def claim(self, *names: str) -> None:
+        """Notes, just before writing them, that these outputs are ours to replace on resuming."""
+        files.write_json(self.path / _CLAIM, {"outputs": sorted({*_claimed(self.path), *names})})
+
     def unfinish(self) -> None:
         """Removes an old result before the files that it describes are replaced."""
+        self.claim(*self._outputs)
         (self.path / "result.json").unlink(missing_ok=True)
+
+
+def _claimed(path: Path) -> list[str]:
+    return files.read_json(path / _CLAIM)["outputs"] if (path / _CLAIM).exists() else []
+
+
+def _holds_study(result: Path, study: str | None) -> bool:
+    with contextlib.suppress(UserError):
+        return study is not None and files.read_json(result).get("study") == study
+    return False
 
 
 def _check_free(path: Path, outputs: Sequence[str], study: str | None) -> None:
     advice = "Choose another output_dir, or pass `overwrite`."
-    if (result := path / "result.json").exists():
-        with contextlib.suppress(UserError):
-            if study is not None and files.read_json(result).get("study") == study:
-                return
+    if (result := path / "result.json").exists() and not _holds_study(result, study):
         raise UserError(f"{path} holds a finished run. {advice}")
-    ours = files.read_json(path / _CLAIM)["outputs"] if (path / _CLAIM).exists() else ()
     for name in outputs:
-        if name not in ours and (path / name).exists():
+        if (path / name).exists() and name not in _claimed(path):
             raise UserError(f"{path / name} exists and would be replaced. {advice}")

@@ -14,7 +14,7 @@ from mldg_tf import files, progress, seeds
 from mldg_tf.errors import DivergedError, UserError, check_range
 from mldg_tf.study import metrics, selection
 from mldg_tf.study.methods import Method, trial_settings
-from mldg_tf.study.run_folder import RunFolder
+from mldg_tf.study.run_folder import RunFolder, versions
 from mldg_tf.study.runs import Job
 from mldg_tf.study.selection import Record
 from mldg_tf.turns import Turns
@@ -73,7 +73,7 @@ class Sweep:
 
     def fingerprint(self) -> str:
         jobs = [self.runner.identity(job) for _, jobs in self._cells() for job in jobs]
-        return files.fingerprint(jobs, list(self.methods), self.rule)
+        return files.fingerprint(jobs, list(self.methods), self.rule, versions())
 
     def run(
         self, folder: RunFolder, elsewhere: Callable[[Job], Record] | None = None

@@ -90,6 +90,7 @@ def train(
         audit = data.audit(dataset)
         if on_audit:
             on_audit(audit)
+        folder.claim("logs")
         targets: dict[str, Any] = {}
         for index, job in enumerate(jobs, start=1):
             logs = folder.path / "logs" / ("final" if job is jobs[-1] else f"fold{index}")

@@ -51,6 +51,7 @@ def test_headline_command_to_saved_model_and_back(tiny_backbones, tmp_path):
     result = json.loads((run / "result.json").read_text())
     assert {"format", "config", "versions", "metric", "mean", "worst", "targets"} <= result.keys()
     assert result["targets"]["sketch"]["examples"] == 21
+    assert result["config"]["initial_weights"].startswith("pretrained ")
     assert (run / "model.keras").is_file()
     assert any((run / "logs").rglob("events*"))
     out, _ = mldg("evaluate", f"--model={run}/saved_model", "--dataset=pacs", "--target=sketch")

@@ -57,6 +57,13 @@ def test_download_equals_the_folder_and_needs_no_network_afterwards(hub, monkeyp
     assert downloaded.fingerprint == data.load(TESTDATA / "pacs").fingerprint
 
 
+def test_a_trial_copy_gives_way_to_the_download(hub, monkeypatch, tmp_path):
+    monkeypatch.setattr(pacs, "SHA256", hashlib.sha256(PARQUET).hexdigest())
+    shutil.copytree(TESTDATA / "pacs/photo", tmp_path / "part/photo")
+    assert len(data.load("pacs", data_dir=tmp_path / "part")) == 21
+    assert len(data.load("pacs")) == 84
+
+
 def test_wrong_checksum_is_refused(hub):
     with pytest.raises(UserError, match="checksum"):
         data.load("pacs")

@@ -158,3 +158,26 @@ def test_audit_names_a_resized_copy_in_another_domain(tmp_path):
     (finding,) = [f for f in data.audit(data.load(tmp_path)).findings if "look like" in f]
     assert finding.startswith("2 images")
     assert "a/dog/1.png and b/dog/2.png" in finding
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["train/north/dog/1.png", "test/north/dog/2.png"], "split/domain"),
+        (["north/train/dog/1.png", "south/test/dog/2.png"], "domain/split"),
+        (["dog/1.png", "cat/2.png", "dog/old/3.png"], "dog/old/3.png"),
+    ],
+)
+def test_a_folder_that_would_be_misread_is_refused(tmp_path, paths, cause):
+    for path in paths:
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    with pytest.raises(UserError, match=cause):
+        data.load(tmp_path, make_domains="cluster")
+
+
+def test_scores_that_count_up_like_classes_are_not_taken_for_them_unasked():
+    x, scores, site = np.arange(202.0)[:, None], np.arange(202) % 101, np.arange(202) % 2
+    with pytest.raises(UserError, match="task=regression"):
+        data.from_arrays(pd.DataFrame(x), scores, site)
+    assert "task=regression" in data.from_arrays(x, scores, site).notes[0]

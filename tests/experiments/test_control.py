@@ -19,6 +19,7 @@ def test_cartpole_writes_everything_and_resumes_without_training(tmp_path, monke
     result = cartpole.run("length_mass", **options)
     mldg = result["methods"]["mldg"]
     assert list(mldg["targets"]) == [f"length=4.5,mass={mass}" for mass in (1, 2, 3)]
+    assert all(not {*draw["sources"]} & {*draw["held_out"]} for draw in result["draws"])
     assert mldg["mean"] > mldg["early"]["mean"]
     assert result["environment_steps"] == {"final": 30 * 6 * 16 * 200, "early": 3 * 6 * 16 * 200}
     assert Image.open(tmp_path / "policy.gif").n_frames > 10

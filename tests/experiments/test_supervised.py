@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -18,7 +19,10 @@ def test_synthetic_scores_every_draw_and_draws_the_figure(tmp_path):
 def test_pacs_table_stands_beside_the_published_one(tmp_path):
     dataset = data.load("pacs", data_dir=TESTDATA / "pacs")
     options = {"backbone": "mlp", "image_size": 12, "seeds": 1, "steps": 10, "output_dir": tmp_path}
-    result = pacs.run(dataset, methods=["mldg-alpha0", "mldg-dense-only"], **options)
+    result = pacs.run(
+        dataset, methods=["mldg-alpha0", "mldg-dense-only"], optimizer="sgd", **options
+    )
+    assert set(pd.read_csv(tmp_path / "runs.csv")["learning_rate"]) == {5e-4}  # For ERM too.
     assert list(result["methods"]) == ["erm", "mldg-alpha0", "mldg-dense-only"]
     assert result["command"].startswith("bin/pacs --data_dir=")
     text = (tmp_path / "paper.md").read_text()

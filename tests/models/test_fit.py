@@ -143,6 +143,39 @@ def test_dropout_changes_by_step_and_batchnorm_updates_once_from_meta_train():
     model = compiled(MLDG(keras.Sequential([keras.Input([4]), norm, keras.layers.Dense(3)])))
     model.train_on_batch(x * [[1], [1], [5], [5]], y, domains=[0, 0, 1, 1])
     assert round(float(norm.moving_mean[0]), 5) in (0.1, 0.5)
+    np.testing.assert_allclose(norm.moving_variance, 0.9)  # Within one domain, nothing varies.
+
+
+@pytest.mark.parametrize("trainable", [True, False])
+def test_what_batchnorm_changes_and_that_scoring_ignores_the_batch(trainable):
+    norm = keras.layers.BatchNormalization(trainable=trainable)
+    model = compiled(MLDG(mlp(norm), alpha=0.1, beta=1.0), run_eagerly=True)
+    before = norm.get_weights()
+    fit(model, steps_per_epoch=1)
+    changed = [(old != new).any() for old, new in zip(before, norm.get_weights(), strict=True)]
+    assert changed == [trainable] * 4
+    whole = model.evaluate(X, Y, batch_size=len(X), verbose=0)
+    assert model.evaluate(X[::-1], Y[::-1], batch_size=40, verbose=0) == pytest.approx(whole, 1e-5)
+
+
+def test_examples_of_different_domains_need_no_pairing():
+    def trained(rows):
+        model = compiled(
+            MLDG(mlp(), alpha=0.5, beta=1.0, seed=0), optimizer="sgd", run_eagerly=True
+        )
+        model.train_on_batch(X[rows], Y[rows], domains=SITE[rows])
+        return flat(model.network)
+
+    first_reversed = np.r_[39:-1:-1, 40 : len(X)]
+    np.testing.assert_allclose(trained(first_reversed), trained(slice(None)), atol=1e-6)
+
+
+def test_classes_counted_from_one_are_refused_before_any_step():
+    model = compiled(MLDG(mlp()))
+    before = flat(model.network)
+    with pytest.raises(UserError, match=r"from 0 to 2\. Received: class 3"):
+        model.fit(X, np.r_[Y[:-1], 3], domains=SITE, verbose=0)
+    np.testing.assert_array_equal(flat(model.network), before)
 
 
 def test_dict_inputs_named_outputs_and_data_frames():

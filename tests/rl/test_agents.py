@@ -113,3 +113,13 @@ def test_continuous_actions_in_gymnasium_environments_are_learned_repeatably():
 def test_refusals(domains, options, message):
     with pytest.raises(UserError, match=message):
         trained(rl.MLDG, domains, steps=1, **options)
+
+
+def test_an_export_deletes_no_other_files(tmp_path):
+    agent = rl.All(POLES.network((4,)))
+    agent.remember(POLES)
+    for _ in range(2):
+        agent.export(tmp_path / "policy")
+    with pytest.raises(mldg_tf.UserError, match="other files"):
+        agent.export(tmp_path)
+    assert (tmp_path / "policy/saved_model.pb").exists()

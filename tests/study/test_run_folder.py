@@ -1,6 +1,8 @@
 import pytest
 
 from mldg_tf import UserError, files
+from mldg_tf.experiments import synthetic
+from mldg_tf.study import run_folder
 from mldg_tf.study.run_folder import RunFolder
 
 
@@ -31,3 +33,19 @@ def test_finishing_deletes_nothing_of_the_users(tmp_path):
     with RunFolder.open(tmp_path, (), overwrite=False) as folder:
         folder.finish({})
     assert [path.read_text() for path in theirs] == ["mine"] * 3
+
+
+def test_a_failed_run_has_no_claim_on_files_that_it_never_wrote(tmp_path):
+    with RunFolder.open(tmp_path, ["model.keras"], overwrite=False):
+        pass
+    (tmp_path / "model.keras").write_text("mine")
+    with pytest.raises(UserError, match="would be replaced"):
+        RunFolder.open(tmp_path, ["model.keras"], overwrite=False).__enter__()
+
+
+def test_an_upgrade_does_not_replace_a_finished_study(tmp_path, monkeypatch):
+    options = {"methods": [], "draws": 3, "steps": 1, "output_dir": tmp_path}
+    synthetic.run(**options)
+    monkeypatch.setattr(run_folder, "VERSION", "99")
+    with pytest.raises(UserError, match="finished run"):
+        synthetic.run(**options)

@@ -14,7 +14,7 @@ from mldg_tf.data import duplicates
 from mldg_tf.study import metrics, pipeline
 from mldg_tf.study.folds import make_folds
 from tests import samples
-from tests.samples import TABLE_ROLES, blobs, table
+from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
 
 
 def train(dataset, folder, **options):
@@ -247,6 +247,24 @@ def test_a_common_row_is_no_copy():
         data.from_arrays(np.tile(x, 8), y, site), np.arange(120), np.arange(120, 160)
     )
     assert np.flatnonzero(found).tolist() == [39]
+
+
+def test_an_oversampled_row_is_a_copy():
+    x, y, site = blobs(4)
+    x[:10] = x[0]
+    found = duplicates.copies(data.from_arrays(x, y, site), np.arange(1, 120), np.array([0, 130]))
+    assert found.tolist() == [True, False]
+
+
+def test_totals_weigh_unseen_domains_alike_and_leave_sources_out():
+    stored = TESTDATA / "format1"
+    frame = pd.read_csv(stored / "table.csv", dtype={"kind": str})
+    frame.loc[:8, ["site", "outcome", "a"]] = ["new", "low", 0.125]
+    dataset = data.from_arrays(frame.drop(columns=["site", "outcome"]), frame.outcome, frame.site)
+    result = mldg_tf.evaluate(stored / "run", dataset)
+    small, large = (result["targets"][name]["score"] for name in ("new", "site3"))
+    assert (result["mean"], result["worst"]) == ((small + large) / 2, small)
+    assert small < large
 
 
 def test_a_tilde_means_home_and_rows_of_gaps_are_predicted(tmp_path, monkeypatch):
