@@ -41,6 +41,8 @@ def run(command: ModuleType, argv: list[str]) -> None:
             fail(f"Unknown flag --{error.flagname}. {hint}The flags are: {', '.join(known)}", 2)
         except flags.Error as error:
             fail(str(error), 2)
+        except UnicodeError as error:
+            fail(f"Could not read the flag file. Save it as UTF-8: {error}", 2)
         if rest[1:]:
             fail(f"Unexpected argument {rest[1]!r}. Flags are written as --name=value.", 2)
         return rest

@@ -62,6 +62,7 @@ CASES = {
     "pacs --data_dir=locked": "no images",
     "train --batch_size=1000000000": "at most",
     "train --network=empty.csv": "keras file",
+    "train --flagfile=picture.csv": "flag file",
     "compare --seeds=1000000000": "at most",
     "synthetic --draws=1000000000": "at most",
     "cartpole --draws=1000000000": "at most",
