@@ -17,7 +17,7 @@ from mldg_tf.errors import UserError
 from mldg_tf.models import replicas
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import user
-from mldg_tf.study import alignment, scoring
+from mldg_tf.study import alignment, scoring, warm_up
 from mldg_tf.study import sources as source_data
 from mldg_tf.study.fitting import Fitter
 from mldg_tf.study.methods import Method
@@ -94,7 +94,10 @@ class Runner:
 
     def default_settings(self, method: Method) -> dict[str, float]:
         """Returns the learning rate and the method's own settings."""
-        return method.default_settings(self.recipe.learning_rate)
+        on_tokens = self.pipeline.tunes_on_tokens
+        return method.default_settings(
+            warm_up.LEARNING_RATE if on_tokens else self.recipe.learning_rate
+        )
 
     def suited(self, method: Method) -> Method:
         """Returns the method with the options that it takes by default on this network."""
@@ -132,10 +135,10 @@ class Runner:
             with replicas.scope(self._strategy):
                 top = self.pipeline.top(scaler, sources.task, seed)
                 fitters.append(self._fitter(job.method, top, sources, member))
-            start = top.get_weights()
-            fitted.append(
-                fitters[-1].fit(sources, start, job.settings, seed, job.keep, watchers(member))
-            )
+            start, hooks = top.get_weights(), list(watchers(member))
+            if self.pipeline.tunes_on_tokens:
+                hooks.append(warm_up.WarmUp(job.settings["learning_rate"]))
+            fitted.append(fitters[-1].fit(sources, start, job.settings, seed, job.keep, hooks))
         records, outputs = zip(*fitted, strict=True)
         together = np.mean(outputs, axis=0)
         scores = sources.validation_scores(together, self.metric)
