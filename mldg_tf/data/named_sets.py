@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -146,6 +147,7 @@ def _builders(name: str, data_dir: str | None, every_config: bool) -> list[Any]:
 
 def _prepare(builder: Any) -> None:
     config = tfds.download.DownloadConfig(try_download_gcs=False)
+    tfds.display_progress_bar(sys.stderr.isatty())  # Its nested bars would litter a log.
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             builder.download_and_prepare(download_config=config)

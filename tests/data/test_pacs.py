@@ -94,6 +94,11 @@ def test_a_trial_on_part_of_pacs_does_not_replace_the_whole(tmp_path, monkeypatc
     assert len(data.load("pacs")) == 84
 
 
+def test_preparing_writes_nothing_to_a_log(capsys):
+    data.load("pacs", data_dir=TESTDATA / "pacs")
+    assert capsys.readouterr() == ("", "")
+
+
 def test_authors_lists(tmp_path):
     names = np.array(data.load("pacs", data_dir=TESTDATA / "pacs").inputs.names)
     crossval = np.char.find(names, "pic_2") >= 0
