@@ -1,7 +1,6 @@
 """Large inputs through `train`, and a large network and many domains through `fit`."""
 
 import os
-import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ import keras
 import numpy as np
 
 import mldg_tf
-from benchmarks import cases
+from benchmarks import cases, timing
 from mldg_tf.networks import backbones
 
 _EXAMPLES, _DOMAINS_IN_BATCH = 100_000, 10
@@ -22,7 +21,7 @@ def train(path: Path) -> tuple[float, float]:
     os.environ["MLDG_TF_CACHE"] = f"{path}-cache"
     start, recipe = time.perf_counter(), {"backbone": "cnn"} if path.is_dir() else {}
     mldg_tf.train(path, target="site0", output_dir=f"{path}-run", **recipe)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return time.perf_counter() - start, timing.peak_megabytes()
 
 
 def resnet50(per_domain: int, options: dict[str, Any] | None) -> Callable[[], Any]:

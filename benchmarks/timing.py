@@ -29,6 +29,10 @@ def process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def call(name: str, *arguments: Any) -> Any:
     module, function = name.split(".")
     return getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments)
@@ -62,4 +66,4 @@ def _timed() -> tuple[float, float]:
     _prepared[0]()
     seconds = time.perf_counter() - start
     time.sleep(0.2)  # Lets spinning thread pools go idle before the next contender's turn.
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds, peak_megabytes()

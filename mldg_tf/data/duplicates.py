@@ -23,11 +23,12 @@ def is_common(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
     A row that was oversampled recurs in its own domain only.
     """
+    if isinstance(dataset.inputs, Images):
+        return np.zeros(len(rows), bool)
     digests = pd.Series(dataset.digests[rows], rows)
     often = digests[digests.map(digests.value_counts()) >= _COMMON]
     spread = pd.Series(dataset.domains[often.index], often.index).groupby(often).nunique()
-    common = digests.isin(spread.index[spread > 1]).to_numpy()
-    return common & (not isinstance(dataset.inputs, Images))
+    return digests.isin(spread.index[spread > 1]).to_numpy()
 
 
 def is_distinctive(dataset: Dataset, rows: np.ndarray) -> bool:
