@@ -10,7 +10,6 @@ from sklearn.kernel_approximation import Nystroem
 
 from mldg_tf import seeds
 from mldg_tf.data.aligned import class_indices
-from mldg_tf.data.batches import Episodes
 from mldg_tf.data.examples import Examples
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, WithParts
@@ -72,12 +71,6 @@ class DICA(WithParts, ERM):
         super().__init__(network, **kwargs)
         self.ridge, self.bandwidth = ridge, bandwidth
 
-    def make_episodes(
-        self, examples: Examples, batch_size: int, domains_per_batch: int | None
-    ) -> Episodes:
-        self._session.examples = examples
-        return super().make_episodes(examples, batch_size, domains_per_batch)
-
     def measure(self, batch: Any) -> dict[str, Any]:
         flat_width(self, batch[0]["x"])
         return {**super().measure(batch), "shape": list(batch[0]["x"].shape[1:])}
@@ -87,7 +80,7 @@ class DICA(WithParts, ERM):
         parts.projection.build((None, *sizes["shape"]))
 
     def prepare(self, batch: Any) -> None:
-        examples, self._session.examples = self._session.examples, None
+        examples = self._session.examples
         if examples is None:
             raise UserError("DICA needs all the examples at once: give it arrays, not `episodes`.")
         classes = class_indices(examples.y, "DICA")

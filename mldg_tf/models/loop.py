@@ -39,7 +39,6 @@ class Session:
         self.episodes: Any = None
         self.validation: Any = None
         self.examples: Any = None
-        self.targets: Any = None
 
     def choose_xla(self, model: keras.Model, xla: bool) -> None:
         """Sets `jit_compile`, unless the user has."""

@@ -13,6 +13,7 @@ from mldg_tf.data.examples import Examples, strata_of
 from mldg_tf.data.weighting import ClassWeighted
 from mldg_tf.errors import UserError
 from mldg_tf.meta.derivatives import Weights
+from mldg_tf.models import class_check
 from mldg_tf.models.batch_loss import BatchLoss, scratch_scope
 from mldg_tf.models.normalization import SourceStatistics
 from mldg_tf.models.stepped import SteppedModel
@@ -80,7 +81,7 @@ class SupervisedModel(SteppedModel):
                 domains_per_batch=domains_per_batch,
                 validation_split=validation_split or None,
             )
-            episodes, self._session.targets = x, None
+            episodes, self._session.examples = x, None
         else:
             examples = Examples.of(x, y, sample_weight, domains)
             if validation_split and validation_data is None:
@@ -91,7 +92,7 @@ class SupervisedModel(SteppedModel):
                 validation_data = validation.arrays()
             size = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
             episodes = self.make_episodes(examples, size, domains_per_batch)
-            self._session.targets = examples.y
+            self._session.examples = examples
         if class_weight is not None:
             episodes = ClassWeighted(episodes, class_weight)
 
@@ -144,8 +145,11 @@ class SupervisedModel(SteppedModel):
         session = self._session
         if not session.checked:
             session.predictions = self(few_examples(batch)[0]["x"])
-        targets, session.targets = session.targets, None
-        _check_classes(self.loss, batch[1] if targets is None else targets, session.predictions)
+        examples, session.examples = session.examples, None
+        labels = batch[1] if examples is None else examples.y
+        class_check.check(
+            self.loss, labels, session.predictions, getattr(self.network, "output_names", ())
+        )
         if not session.checked:
             self._build_and_check(batch, session.predictions)
             session.checked = True
@@ -234,22 +238,6 @@ class SupervisedModel(SteppedModel):
 def few_examples(batch: Any) -> Any:
     """Returns the least of a batch that BatchNorm can work with, as tensors."""
     return map_arrays(lambda a: tf.convert_to_tensor(a[:2]), batch)
-
-
-def _check_classes(loss: Any, y: Any, predictions: Any) -> None:
-    """Under XLA, a class without an output would turn the network's weights into NaN."""
-    sparse = keras.losses.SparseCategoricalCrossentropy
-    named = getattr(loss, "__name__", loss) == "sparse_categorical_crossentropy"
-    if not (named or isinstance(loss, sparse)) or not isinstance(y, np.ndarray):
-        return
-    config = {} if named else loss.get_config()
-    outputs = keras.tree.flatten(predictions)[0].shape[config.get("axis", -1)]
-    wrong = y[((y < 0) | (y >= outputs)) & (y != config.get("ignore_class"))]
-    if wrong.size:
-        raise UserError(
-            f"The network has {outputs} outputs, so classes are numbered from 0 to {outputs - 1}. "
-            f"Received: class {wrong[0]}"
-        )
 
 
 def _with_domains(validation_data: Any, domains: Any) -> Examples | None:

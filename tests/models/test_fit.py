@@ -178,6 +178,16 @@ def test_classes_counted_from_one_are_refused_before_any_step():
     np.testing.assert_array_equal(flat(model.network), before)
 
 
+@pytest.mark.parametrize("nested", [list, lambda both: dict(zip("ba", both, strict=True))])
+def test_a_class_without_an_output_is_refused_among_several_outputs(nested):
+    inputs = keras.Input([4])
+    outputs = [keras.layers.Dense(n, name=name)(inputs) for name, n in (("b", 1), ("a", 2))]
+    model = MLDG(keras.Model(inputs, outputs))
+    model.compile("adam", nested(["mae", "sparse_categorical_crossentropy"]))
+    with pytest.raises(UserError, match=r"from 0 to 1\. Received: class 2"):
+        model.fit(X, [X[:, 0] + 9, Y], domains=SITE, verbose=0)
+
+
 def test_dict_inputs_named_outputs_and_data_frames():
     inputs = {"a": keras.Input([4]), "b": keras.Input([], dtype="int32")}
     joined = keras.layers.Concatenate()([inputs["a"], keras.layers.Embedding(3, 2)(inputs["b"])])
