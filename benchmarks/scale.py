@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 import mldg_tf
-from benchmarks import cases, timing
+from benchmarks import cases, ours, timing
 from mldg_tf.networks import backbones
 
 _EXAMPLES, _DOMAINS_IN_BATCH = 100_000, 10
@@ -37,11 +37,9 @@ def resnet50(per_domain: int, options: dict[str, Any] | None) -> Callable[[], An
 
 
 def many_domains(count: int, steps: int) -> Callable[[], Any]:
-    case = cases.CASES["table"]
-    random, dense = np.random.default_rng(0), keras.layers.Dense
-    layers = [keras.Input(case.shape), dense(case.hidden, "relu"), dense(case.classes)]
+    case, random = cases.CASES["table"], np.random.default_rng(0)
     return _fitting(
-        mldg_tf.MLDG(keras.Sequential(layers)),
+        mldg_tf.MLDG(ours.network(case)),
         random.standard_normal((_EXAMPLES, *case.shape), np.float32),
         random.integers(0, case.classes, _EXAMPLES),
         domains=np.arange(_EXAMPLES) % count,
