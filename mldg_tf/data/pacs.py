@@ -3,7 +3,6 @@
 Li, Yang, Song and Hospedales, "Deeper, Broader and Artier Domain Generalization", ICCV 2017.
 """
 
-import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator
@@ -29,15 +28,11 @@ SHA256 = "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"
 
 
 def read(options: ReadOptions) -> Dataset:
-    """Reads the copy in `data_dir`, or else the best one prepared before, or else downloads one."""
+    """Reads the copy in `data_dir`, or else a whole one prepared before, or else downloads one."""
     if options.data_dir is not None:
         images = _prepare(_local_copy(Path(options.data_dir)))
-    elif not _remembered().exists():
-        images = _prepare(_download())
-    elif len(images := _prepared(files.read_json(_remembered())["copy"], _download)) < SIZE:
-        # A trial on a few images must not become what `pacs` means, if the whole can be had.
-        with contextlib.suppress(UserError):
-            images = _prepare(_download())
+    else:
+        images = _whole_copy() or _prepare(_download())
     partial = f"This copy has {len(images):,} images, where PACS has {SIZE:,}."
     dataset = folders.from_paths("pacs", images, options, [partial] if len(images) != SIZE else [])
     if options.splits_dir is None:
@@ -49,12 +44,19 @@ def _remembered() -> Path:
     return cache.root() / "datasets" / "pacs.json"
 
 
+def _whole_copy() -> Images | None:
+    if not _remembered().exists():
+        return None
+    images = _prepared(files.read_json(_remembered())["copy"], _download)
+    return images if len(images) == SIZE else None
+
+
 def _prepare(source: Path) -> Images:
-    """Prepares a copy, and remembers it unless a larger one is remembered."""
+    """Prepares a copy. A trial on a few images must not become what `pacs` means."""
     copy = files.fingerprint([[name, _sha256(data)] for name, data in examples(source)])
-    images, noted = _prepared(copy, lambda: source), _remembered()
-    if not noted.exists() or min(files.read_json(noted).get("images", SIZE), SIZE) <= len(images):
-        files.write_json(noted, {"copy": copy, "images": len(images)})
+    images = _prepared(copy, lambda: source)
+    if len(images) == SIZE:
+        files.write_json(_remembered(), {"copy": copy})
     return images
 
 

@@ -54,7 +54,12 @@ def test_headline_command_to_saved_model_and_back(tiny_backbones, tmp_path):
     assert result["config"]["initial_weights"].startswith("pretrained ")
     assert (run / "model.keras").is_file()
     assert any((run / "logs").rglob("events*"))
-    out, _ = mldg("evaluate", f"--model={run}/saved_model", "--dataset=pacs", "--target=sketch")
+    out, _ = mldg(
+        "evaluate",
+        f"--model={run}/saved_model",
+        f"--data_dir={TESTDATA / 'pacs'}",
+        "--target=sketch",
+    )
     shares = (result["mean"], result["targets"]["sketch"]["calibration_error"])
     row = ["sketch", "held-out", "21", *(f"{100 * share:.1f}" for share in shares)]
     assert row in map(str.split, out.splitlines())

@@ -48,11 +48,11 @@ def hub(monkeypatch, tmp_path):
 
 def test_download_equals_the_folder_and_needs_no_network_afterwards(hub, monkeypatch):
     monkeypatch.setattr(pacs, "SHA256", hashlib.sha256(PARQUET).hexdigest())
+    monkeypatch.setattr(pacs, "SIZE", 84)
     downloaded = data.load("pacs")
     hub.shutdown()
     hub.server_close()
     assert len(downloaded) == 84
-    assert "84 images" in downloaded.notes[0]
     assert downloaded.fingerprint == data.load("pacs").fingerprint
     assert downloaded.fingerprint == data.load(TESTDATA / "pacs").fingerprint
 
@@ -60,7 +60,7 @@ def test_download_equals_the_folder_and_needs_no_network_afterwards(hub, monkeyp
 def test_a_trial_copy_gives_way_to_the_download(hub, monkeypatch, tmp_path):
     monkeypatch.setattr(pacs, "SHA256", hashlib.sha256(PARQUET).hexdigest())
     shutil.copytree(TESTDATA / "pacs/photo", tmp_path / "part/photo")
-    assert len(data.load("pacs", data_dir=tmp_path / "part")) == 21
+    assert "21 images" in data.load("pacs", data_dir=tmp_path / "part").notes[0]
     assert len(data.load("pacs")) == 84
 
 
@@ -69,14 +69,16 @@ def test_wrong_checksum_is_refused(hub):
         data.load("pacs")
 
 
-def test_without_a_network_it_says_what_to_fetch(hub):
+def test_without_a_network_it_says_what_to_fetch_and_takes_no_trial_copy(hub):
+    data.load("pacs", data_dir=TESTDATA / "pacs")
     hub.shutdown()
     hub.server_close()
     with pytest.raises(UserError, match=r"train-00000-of-00001\.parquet.*data_dir"):
         data.load("pacs")
 
 
-def test_another_local_copy_is_not_mistaken_for_the_first(tmp_path):
+def test_another_local_copy_is_not_mistaken_for_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacs, "SIZE", 84)
     assert len(data.load("pacs", data_dir=TESTDATA / "pacs")) == 84
     copy = shutil.copytree(TESTDATA / "pacs", tmp_path / "copy")
     (copy / "sketch/dog/pic_0.png").write_bytes(b"")
@@ -99,7 +101,8 @@ def test_preparing_writes_nothing_to_a_log(capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_authors_lists(tmp_path):
+def test_authors_lists(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacs, "SIZE", 84)
     names = np.array(data.load("pacs", data_dir=TESTDATA / "pacs").inputs.names)
     crossval = np.char.find(names, "pic_2") >= 0
     for domain in pacs.DOMAINS:
