@@ -14,6 +14,10 @@ class DivergedError(UserError):
     """Training reached a loss that is not finite."""
 
 
+class MissingColumnError(UserError):
+    """A file lacks a column or an array that was asked for."""
+
+
 def listing(names: Iterable[object], most: int = _MOST_LISTED) -> str:
     """Joins names for a message, cutting a long list short.
 

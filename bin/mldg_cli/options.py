@@ -23,7 +23,10 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     ),
     "label_column": (_TEXT, "The column to predict."),
     "domain_column": (_TEXT, "The column that names each row's domain."),
-    "group_column": (_TEXT, "Rows that share its value stay on one side of the validation split."),
+    "group_column": (
+        _TEXT,
+        "Names each row's patient or device. None is both trained on and scored.",
+    ),
     "image_column": (_TEXT, "A column of image paths, relative to the table."),
     "input_columns": (_LIST, "The columns to use. Default: all that have no other role."),
     "drop_columns": (_LIST, "Columns that are no inputs."),
@@ -37,6 +40,10 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "decimal": (_TEXT, "The decimal mark, . or , where a table leaves it open."),
     "encoding": (_TEXT, "The encoding of a table that is not UTF-8 or UTF-16, such as cp1252."),
     "sheet": (_TEXT, "The sheet of a workbook."),
+    "score_repeats": (
+        _SWITCH,
+        "Score held-out groups that a source has too, and images that look like a source's.",
+    ),
     "backbone": (
         _TEXT,
         "mlp, cnn, dinov2-small (the default for images), resnet18, resnet50, alexnet, or a "
@@ -97,6 +104,7 @@ TABLE_FILE = ("image_column", "decimal", "encoding", "sheet")
 READING = (
     *("data_dir", "splits_dir", "label_column", "domain_column", "group_column", "input_columns"),
     *("drop_columns", "categorical_columns", "make_domains", "task", "letter_case", *TABLE_FILE),
+    "score_repeats",
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),

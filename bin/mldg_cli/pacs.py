@@ -5,7 +5,7 @@
 
 from mldg_cli import options
 
-_DATA = ("data_dir", "splits_dir")
+_DATA = ("data_dir", "splits_dir", "score_repeats")
 options.define(*_DATA, *options.COMPARISON)
 
 

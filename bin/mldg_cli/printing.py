@@ -65,7 +65,7 @@ def scores(result: dict[str, Any]) -> None:
         if classes := target.get("unknown_classes"):
             notes([f"In {name}, these classes are new and count as wrong: {', '.join(classes)}."])
         if count := target.get("duplicates_left_out"):
-            notes([f"In {name}, {count:,} copies of source examples were not scored."])
+            notes([f"In {name}, {count:,} examples that repeat a source's were not scored."])
 
 
 def comparison(result: dict[str, Any]) -> None:

@@ -102,7 +102,6 @@ def _duplicates(dataset: Dataset) -> Iterator[str]:
 
 
 def _look_alikes(dataset: Dataset) -> Iterator[str]:
-    """Only names them: unlike exact copies, they can be different pictures."""
     if dataset.looks is None:
         return
     rows = pd.DataFrame({"look": dataset.looks, "domain": dataset.domains})
@@ -111,9 +110,15 @@ def _look_alikes(dataset: Dataset) -> Iterator[str]:
     if len(found):
         pairs = _some_pairs(dataset, found, "look", " and ")
         yield (
-            f"{len(found):,} images look like resized or recompressed copies across domains, which "
-            f"would flatter the scores. Check: {pairs}."
+            f"{len(found):,} images look like resized or recompressed copies across domains. "
+            f"{_fate_of_repeats(dataset)} For example: {pairs}."
         )
+
+
+def _fate_of_repeats(dataset: Dataset) -> str:
+    if dataset.options.score_repeats:
+        return "They are scored, as asked, so a held-out domain is not wholly new."
+    return "They leave the held-out score, unless the data is read with score_repeats."
 
 
 def _some_pairs(dataset: Dataset, found: pd.DataFrame, key: str, link: str) -> str:
@@ -125,12 +130,10 @@ def _some_pairs(dataset: Dataset, found: pd.DataFrame, key: str, link: str) -> s
 
 def _shared_groups(dataset: Dataset) -> Iterator[str]:
     if dataset.groups is not None:
-        spread = pd.Series(dataset.domains).groupby(dataset.groups).nunique()
-        if shared := [name for name in spread.index[spread > 1] if not name.startswith("\0")]:
-            yield (
-                "Some groups span domains, so a held-out domain is not wholly new: "
-                f"{listing(shared, 10)}."
-            )
+        given = dataset.group_codes >= 0
+        spread = pd.Series(dataset.domains[given]).groupby(dataset.groups[given]).nunique()
+        if len(shared := spread.index[spread > 1]):
+            yield f"Some groups span domains: {listing(shared, 10)}. {_fate_of_repeats(dataset)}"
 
 
 def _features(dataset: Dataset) -> Iterator[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files
-from mldg_tf.data import image_hashes, names
+from mldg_tf.data import image_hashes, names, numbers
 from mldg_tf.data.examples import rows_by_name
 from mldg_tf.data.images import Images
 from mldg_tf.data.options import ReadOptions
@@ -18,6 +18,7 @@ from mldg_tf.errors import UserError, check_choice, listing
 
 MOST_CLASSES = 5_000
 MOST_DOMAINS = 10_000
+_NO_GROUP = "\0"  # Starts the name of the group of a row that was given none.
 _MOST_PLAIN_CLASSES = 30
 
 Inputs: TypeAlias = Images | pd.DataFrame | np.ndarray
@@ -33,12 +34,12 @@ class Dataset:
         labels: Class names, or floats for regression.
         domains: The name of each example's domain.
         digests: A hash of each example's inputs.
-        groups: Examples that share a group stay on one side of the validation split.
+        groups: No group is both trained on and validated or scored.
         validation: A validation split that comes with the data.
         notes: What the reader left out or changed.
         suggested: Settings of `Recipe` that suit this data.
         options: How it was read.
-        looks: For images, a hash of each that resizing and recompressing usually leave as it is.
+        looks: For images, a number that resized or recompressed copies usually share.
     """
 
     name: str
@@ -66,6 +67,14 @@ class Dataset:
         rows = rows_by_name(self.domains)
         return {name: rows[name] for name in names.in_order(list(rows))}
 
+    @functools.cached_property
+    def group_codes(self) -> np.ndarray:
+        """A number for each example's group, or -1 if it was given none."""
+        if self.groups is None:
+            return np.full(len(self), -1)
+        codes, distinct = pd.factorize(self.groups)
+        return np.where(pd.Series(distinct).str.startswith(_NO_GROUP).to_numpy()[codes], -1, codes)
+
     def rows_of(self, domains: Sequence[str]) -> np.ndarray:
         return np.sort(np.concatenate([self.rows[name] for name in domains]))
 
@@ -81,7 +90,8 @@ class Dataset:
         """Changes if anything that training or scoring reads changes."""
         columns = [self.labels, self.domains, self.groups, self.validation]
         hashes = [b"" if c is None else pd.util.hash_array(c).tobytes() for c in columns]
-        return files.fingerprint(self.digests.tobytes(), *hashes, self.options.make_domains)
+        options = (self.options.make_domains, self.options.score_repeats)
+        return files.fingerprint(self.digests.tobytes(), *hashes, *options)
 
 
 def assemble(
@@ -105,7 +115,7 @@ def assemble(
         notes += merged
         _check_count("classes", labels, MOST_CLASSES, " For a quantity, pass task=regression.")
         if options.task is None:
-            notes += _doubts_about_classes(labels, isinstance(inputs, pd.DataFrame))
+            _check_are_classes(labels)
     _check_count("domains", domains, MOST_DOMAINS)
     if not len(labels):
         raise UserError(f"{name} holds no examples.")
@@ -123,10 +133,7 @@ def assemble(
     if not len(kept):
         raise UserError(f"{name} holds no usable examples. {' '.join(notes)}")
     if groups is not None:
-        groups = names.texts(groups)
-        alone = np.flatnonzero(groups == "")
-        groups[alone] = [f"\0{digest}" for digest in digests[alone]]
-        groups = groups[kept]
+        groups = _named_groups(groups, digests, options)[kept]
     if len(kept) < len(labels):
         inputs = take(inputs, kept)
     return Dataset(
@@ -165,18 +172,23 @@ def _typed_labels(labels: Any, task: str | None) -> np.ndarray:
     return names.texts(column)
 
 
-def _doubts_about_classes(labels: np.ndarray, in_table: bool) -> list[str]:
-    """Many whole numbers may be prices or ages. Outside tables, those that count up are classes."""
+def _named_groups(values: Any, digests: np.ndarray, options: ReadOptions) -> np.ndarray:
+    groups = pd.Series(names.texts(values), dtype=object)
+    if options.letter_case != "keep":
+        groups = groups.str.casefold()
+    alone = groups.str.casefold().isin(numbers.MISSING_KEYS)
+    groups[alone] = [f"{_NO_GROUP}{digest}" for digest in digests[alone]]
+    return groups.to_numpy(object)
+
+
+def _check_are_classes(labels: np.ndarray) -> None:
+    """Many whole numbers may be prices or ages."""
     distinct = [label for label in pd.unique(labels) if label]
-    if len(distinct) <= _MOST_PLAIN_CLASSES or not names.are_numbers(distinct):
-        return []
-    doubt = (
-        f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if they "
-        "are a quantity"
-    )
-    if in_table or not all(0 <= float(label) <= len(distinct) for label in distinct):
-        raise UserError(f"{doubt}, or task=classification if they are classes.")
-    return [f"{doubt}; they are taken for classes."]
+    if len(distinct) > _MOST_PLAIN_CLASSES and names.are_numbers(distinct):
+        raise UserError(
+            f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if "
+            "they are a quantity, or task=classification if they are classes."
+        )
 
 
 def _check_count(what: str, values: np.ndarray, most: int, advice: str = "") -> None:

@@ -4,8 +4,6 @@ The data is from Efron, Hastie, Johnstone and Tibshirani, "Least Angle Regressio
 measurements of 442 patients, and how far their disease had gone a year later.
 """
 
-import dataclasses
-
 import pandas as pd
 from sklearn.datasets import load_diabetes
 
@@ -18,5 +16,5 @@ _AGE_GROUPS = {"age19-36": 36, "age37-46": 46, "age47-53": 53, "age54-60": 60, "
 def read(options: ReadOptions) -> Dataset:
     table, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     groups = pd.cut(table.pop("age"), [0, *_AGE_GROUPS.values()], labels=list(_AGE_GROUPS))
-    options = dataclasses.replace(options, task=options.task or "regression")
+    options = options.with_task("regression")
     return assemble("diabetes", table.astype("float32"), progression, groups.astype(str), options)

@@ -18,6 +18,17 @@ def copies(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray
     return found & (found.any() and is_distinctive(dataset, seen))
 
 
+def repeats(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Marks the `scored` rows that look like a `seen` image, or are of a `seen` row's group."""
+    if dataset.options.score_repeats:
+        return np.zeros(len(scored), bool)
+    groups = dataset.group_codes
+    found = np.isin(groups[scored], groups[seen]) & (groups[scored] >= 0)
+    if dataset.looks is not None:
+        found |= np.isin(dataset.looks[scored], dataset.looks[seen])
+    return found
+
+
 def is_common(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """Marks rows, such as all zeros, that recur often and in several domains. They are no copies.
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from scipy import fft
 
@@ -11,38 +12,59 @@ from mldg_tf import files
 from mldg_tf.data import cache, images
 
 _CHUNK = 256
+_SIDE = 8
+_BYTES = 8 + 8 + 3 * _SIDE**2  # A digest, a perceptual hash and a thumbnail.
+# Resizing and JPEG move a thumbnail's values by up to 7. Plain drawings that share a perceptual
+# hash differ by over 20.
+_MOST_DIFFERENCE = 12
+_MOST_LOOKS_OF_A_HASH = 100
 
 
 def digests_and_looks(found: images.Images) -> tuple[np.ndarray, np.ndarray]:
-    """Returns two hashes of each image, both 0 if it is unreadable.
+    """Returns two numbers for each image, both 0 if it is unreadable.
 
-    A digest names its pixels, whatever its format. A look usually survives resizing too.
+    A digest names its pixels, whatever its format. A look is shared with its resized copies too.
     """
     content = b"".join(hashlib.sha256(read()).digest() for read in found.readers)
 
-    def hashed(row: int) -> tuple[int, int]:
+    def hashed(row: int) -> bytes:
         try:
             image = images.decode(found.readers[row](), found.names[row])
         except images.UnreadableImageError:
-            return 0, 0
-        return _digest(image), _look(image)
+            return bytes(_BYTES)
+        return _digest(image) + _appearance(image)
 
     def compute(start: int) -> Iterator[np.ndarray]:
         chunks = images.in_chunks(hashed, range(start, len(found)), _CHUNK)
-        return (np.array(chunk, np.uint64) for chunk in chunks)
+        return (np.frombuffer(b"".join(chunk), np.uint8).reshape(-1, _BYTES) for chunk in chunks)
 
-    key = files.fingerprint("hashes", content)
-    digests, looks = cache.array(key, (len(found), 2), "uint64", compute, "Checking images").T
-    return digests, looks
-
-
-def _digest(image: np.ndarray) -> int:
-    hashed = hashlib.sha256(repr(image.shape).encode() + image.tobytes())
-    return int.from_bytes(hashed.digest()[:8]) or 1
+    key = files.fingerprint("hashes and thumbnails", content)
+    stored = cache.array(key, (len(found), _BYTES), "uint8", compute, "Checking images")
+    digests, hashes = stored[:, :16].copy().view(">u8").astype(np.uint64).T
+    return digests, _looks(digests, hashes, stored[:, 16:])
 
 
-def _look(image: np.ndarray) -> int:
-    """The usual perceptual hash: which of the 64 lowest frequencies lie above their median."""
-    small = Image.fromarray(image.astype(np.uint8)).convert("F").resize((32, 32))
-    low = fft.dctn(np.asarray(small))[:8, :8]
-    return int.from_bytes(np.packbits(low > np.median(low)).tobytes())
+def _digest(image: np.ndarray) -> bytes:
+    return hashlib.sha256(repr(image.shape).encode() + image.tobytes()).digest()[:8]
+
+
+def _appearance(image: np.ndarray) -> bytes:
+    """Which of the 64 lowest frequencies lie above their median, and then a thumbnail."""
+    small = Image.fromarray(image.astype(np.uint8)).resize((32, 32))
+    low = fft.dctn(np.asarray(small.convert("F")))[:8, :8]
+    thumbnail = small.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    return np.packbits(low > np.median(low)).tobytes() + thumbnail.tobytes()
+
+
+def _looks(digests: np.ndarray, hashes: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
+    """Gives each image the digest of the first that has its hash, and nearly its thumbnail."""
+    looks = digests.copy()
+    shared = np.flatnonzero(pd.Series(hashes).duplicated(keep=False) & (digests != 0))
+    for rows in pd.Series(shared).groupby(hashes[shared]).agg(list):
+        pending = np.array(rows)
+        # A hash with very many different pictures says nothing, and would take quadratic time.
+        for _ in range(min(len(rows), _MOST_LOOKS_OF_A_HASH)):
+            gaps = thumbnails[pending].astype(np.int16) - thumbnails[pending[:1]]
+            alike = np.abs(gaps).max(axis=1) <= _MOST_DIFFERENCE
+            looks[pending[alike]], pending = digests[pending[:1]], pending[~alike]
+    return looks

@@ -21,7 +21,7 @@ from mldg_tf.data import cache, pacs, tables
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.images import Images
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
-from mldg_tf.errors import UserError, check_choice, listing
+from mldg_tf.errors import MissingColumnError, UserError, check_choice, listing
 
 Source = Callable[[], Iterable[tuple[str, bytes]]]
 _BATCH = 256
@@ -86,15 +86,20 @@ def read(name: str, options: ReadOptions) -> Dataset:
         raise UserError(f"{name} has no configs to be domains. Set domain_column to: {choices}")
     features, spool = builders[0].info.features, _Spool()
     label = options.label_column or (builders[0].info.supervised_keys or (None, "label"))[1]
+    if options.group_column and options.group_column not in features:
+        raise MissingColumnError(
+            f"{name} has no feature {options.group_column!r}. It has: {listing(features.keys())}"
+        )
     for role in (
         label,
         options.domain_column,
-        options.group_column,
         *options.drop_columns,
         *options.input_columns,
     ):
         if role is not None:
             check_choice(f"Each named feature of {name}", role, features.keys())
+    if isinstance(features[label], tfds.features.ClassLabel):
+        options = options.with_task("classification")
     frames = []
     for builder in builders:
         if not builder.is_prepared():

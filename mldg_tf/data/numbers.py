@@ -11,7 +11,7 @@ from mldg_tf.data import names
 from mldg_tf.errors import UserError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
-_MISSING_KEYS = {marker.casefold() for marker in MISSING} | {"--", "\u2013", "\u2014"}
+MISSING_KEYS = {marker.casefold() for marker in MISSING} | {"--", "\u2013", "\u2014"}
 # Digits with at most signs, separators and a unit around them, such as "$1,200" or "12 %".
 _NUMBER_LIKE = re.compile(
     r"[(<>]?[-+\u2212]?[$€£]? ?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?|[-+]?inf"
@@ -44,7 +44,7 @@ def looks_numeric(column: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(column):
         return not pd.api.types.is_bool_dtype(column)
     counts = pd.Series(names.texts(column)).value_counts()
-    counts = counts[[text.casefold() not in _MISSING_KEYS for text in counts.index]]
+    counts = counts[[text.casefold() not in MISSING_KEYS for text in counts.index]]
     like = [bool(_NUMBER_LIKE.fullmatch(t)) and not _DATE.fullmatch(t) for t in counts.index]
     return counts.empty or counts[like].sum() > counts.sum() / 2
 
@@ -72,7 +72,7 @@ def _number(cell: object, decimal: str) -> float:
     if isinstance(cell, int | float):
         return cell
     text = "" if pd.isna(cell) else " ".join(str(cell).split()).replace("\u2212", "-")
-    if text.casefold() in _MISSING_KEYS:
+    if text.casefold() in MISSING_KEYS:
         return np.nan
     thousands = {".": "[, ']", ",": "[. ']", "": "[ ']"}[decimal]
     whole, mark, fraction = text.partition(decimal or ".")

@@ -17,7 +17,8 @@ class ReadOptions:
         splits_dir: The PACS authors' train and crossval lists.
         label_column: The column, or tensorflow-datasets feature, to predict.
         domain_column: The column or feature that names each row's domain.
-        group_column: Rows that share its value stay on one side of the validation split.
+        group_column: Names each row's patient or device. No such group is both trained on and
+            validated or scored.
         image_column: A column of image paths, which are then the only input.
         input_columns: The columns to use. By default all that have no other role.
         drop_columns: Columns that are no inputs.
@@ -29,6 +30,8 @@ class ReadOptions:
         decimal: "." or ",", where a file leaves it open.
         encoding: For text that is not UTF-8 or UTF-16.
         sheet: The sheet of a workbook.
+        score_repeats: Whether held-out scores include groups that a source has too, and images
+            that look like a source's. Exact copies never count.
     """
 
     data_dir: str | None = None
@@ -46,6 +49,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     make_domains: str | None = None
+    score_repeats: bool = False
 
     def __post_init__(self) -> None:
         for name in ("input_columns", "drop_columns", "categorical_columns"):
@@ -60,12 +64,16 @@ class ReadOptions:
         """Whether the data must say which domain each example is from."""
         return bool(self.domain_column or not self.make_domains)
 
+    def with_task(self, task: str) -> "ReadOptions":
+        """For data that says what its labels are. The user's word comes first."""
+        return dataclasses.replace(self, task=self.task or task)
+
     def given(self) -> dict[str, object]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value}
 
     def about_content(self) -> dict[str, object]:
         """The options that hold for another file of the same data, which an export remembers."""
-        about_one_file = ("data_dir", "splits_dir", "decimal", "encoding", "sheet", "group_column")
+        about_one_file = ("data_dir", "splits_dir", "decimal", "encoding", "sheet")
         return {name: v for name, v in self.given().items() if name not in about_one_file}
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from mldg_tf.data import diabetes, digits, folders, pacs, synthetic, table_files, tables, waves
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.files import StrPath
 
 BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
@@ -25,7 +25,7 @@ BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
     "waves": waves.read,
 }
 _FOLDERS = {"data_dir", "splits_dir"}
-_ALWAYS = {"task", "letter_case", "make_domains"}
+_ALWAYS = {"task", "letter_case", "make_domains", "score_repeats"}
 _ROLES = _ALWAYS | {"label_column", "domain_column", "group_column"}
 _COLUMN_CHOICES = {"input_columns", "drop_columns", "categorical_columns"}
 _COLUMNS = _ROLES | _COLUMN_CHOICES | {"image_column"}
@@ -106,7 +106,9 @@ def open_npz(path: Path, needed: list[str], optional: list[str]) -> dict[str, np
     except (ValueError, OSError, zipfile.BadZipFile) as error:
         raise UserError(f"Could not read {path}: {error}. Save text with astype(str).") from error
     if missing := [name for name in needed if name not in found]:
-        raise UserError(f"{path} has no array named {listing(missing)}. It has: {listing(stored)}")
+        raise MissingColumnError(
+            f"{path} has no array named {listing(missing)}. It has: {listing(stored)}"
+        )
     return found
 
 
@@ -138,7 +140,7 @@ def _from_arrays(
     x = x if isinstance(x, pd.DataFrame) else checked_array(x)
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
-        y = y.argmax(axis=1)
+        y, options = y.argmax(axis=1), options.with_task("classification")
     if domains is None:
         if not options.make_domains:
             raise UserError("Give `domains`, or `make_domains` if the data has none.")

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from mldg_tf.data import names
 from mldg_tf.data.delimited import Delimited
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import MissingColumnError, UserError, listing
 
 MOST_COLUMNS = 5_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
@@ -79,7 +79,9 @@ class TableFile:
         matches = [c for c in self.columns if c and names.key(c) == names.key(name)]
         if name not in self.columns and len(matches) != 1:
             known = listing(filter(None, self.columns))
-            raise UserError(f"{self.path} has no column {name!r}. Its columns are: {known}")
+            raise MissingColumnError(
+                f"{self.path} has no column {name!r}. Its columns are: {known}"
+            )
         return name if name in self.columns else matches[0]
 
     def chunks(self, text_columns: Collection[str] = ()) -> Iterator[pd.DataFrame]:

@@ -10,7 +10,7 @@ from mldg_tf.errors import check_choice
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones
 from mldg_tf.study import table_writing, tables
-from mldg_tf.study.comparison import BASELINE, compare
+from mldg_tf.study.comparison import compare
 from mldg_tf.study.methods import METHODS, Method
 
 # Accuracy with a fine-tuned AlexNet, from https://arxiv.org/abs/1710.03463: four targets, the mean.
@@ -56,8 +56,7 @@ def run(
         as_in_paper = alexnet and method.model is MLDG and "variant" not in method.options
         return dataclasses.replace(method, defaults=defaults | (_PAPER_MLDG if as_in_paper else {}))
 
-    # The baseline is named here, so that it gets the same learning rate as the others.
-    chosen = {name: with_defaults(available[name]) for name in (BASELINE, *(methods or suited))}
+    chosen = {name: with_defaults(available[name]) for name in methods or suited}
     pages = {"paper.md": _as_markdown}
     return compare(dataset, methods=chosen, trials=trials, binary="pacs", pages=pages, **options)
 

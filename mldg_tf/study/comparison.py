@@ -8,7 +8,7 @@ from typing import Any
 from mldg_tf import data, files
 from mldg_tf.data.audit import Audit
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.errors import check_at_least, check_choice
+from mldg_tf.errors import UserError, check_at_least, check_choice
 from mldg_tf.study import (
     cluster,
     commands,
@@ -58,7 +58,8 @@ def compare(
         dataset: A `Dataset`, or a name or path for `mldg_tf.data.load`.
         network: A function `(input_shape, outputs) -> keras.Model` that builds your network
             anew, or a .keras file. By default the data decides.
-        methods: Names of methods, or a dict of your own `Method`s. ERM is always among them.
+        methods: Names of methods, or a dict of your own `Method`s. If ERM is not among
+            them it is added, at the learning rate that they share.
         seeds: How many seeds, counted from `seed`. All methods get the same.
         trials: How many settings each method tries. The first is the defaults.
         seed: The first seed. It also fixes the trials.
@@ -76,13 +77,12 @@ def compare(
     all_seeds = seed_range(seed, 1, seeds=seeds)
     check_at_least(2, folds=folds)
     chosen = dict(methods if isinstance(methods, Mapping) else map(registry.resolve, methods))
-    chosen = chosen if BASELINE in chosen else {BASELINE: registry.METHODS[BASELINE], **chosen}
+    chosen = chosen if BASELINE in chosen else {BASELINE: _baseline_for(chosen), **chosen}
     dataset = dataset if isinstance(dataset, Dataset) else data.load(dataset)
     verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection == "leave_one_out"))
     plan = Recipe(network=network, **recipe).for_dataset(dataset)
     runner, held_out = Runner(dataset, plan), make_folds(list(dataset.rows), folds)
-    for method in chosen.values():
-        runner.check(method, held_out)
+    runner.check(chosen.values(), held_out)
     paired = list(itertools.product(held_out, all_seeds))
     sweep = Sweep(runner, chosen, paired, trials, selection, alignment_of=BASELINE)
     own = {
@@ -123,6 +123,21 @@ def compare(
         for name, page in (pages or {}).items():
             files.write_text(folder.path / name, page(result))
         return folder.finish(result)
+
+
+def _baseline_for(methods: Mapping[str, Method]) -> Method:
+    """ERM, with the learning rate that the methods share. Another would decide the verdict."""
+
+    def rate(given: Mapping[str, float]) -> dict[str, float]:
+        return {name: value for name, value in given.items() if name == "learning_rate"}
+
+    plain = registry.METHODS[BASELINE]
+    matching = [
+        Method(plain.model, {}, rate(m.settings), rate(m.defaults)) for m in methods.values()
+    ]
+    if any(each != matching[0] for each in matching):
+        raise UserError("The methods differ in learning rate. Add `erm`, with the rate for it.")
+    return next(iter(matching), plain)
 
 
 def _recommend(

@@ -1,5 +1,6 @@
 """Scoring an export on labelled data."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -10,7 +11,7 @@ from mldg_tf import data, files, progress
 from mldg_tf.data import names, reading
 from mldg_tf.data.dataset import Dataset, take
 from mldg_tf.data.options import ONLY_DOMAIN
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.serving.exported import Exported
 from mldg_tf.study import metrics, scoring
 from mldg_tf.study.policy_evaluation import evaluate_policy
@@ -71,7 +72,9 @@ def _evaluate_on(
 ) -> dict[str, Any]:
     about = model.description
     if not isinstance(dataset, Dataset):
-        dataset = data.load(dataset, **_read_options(model, dataset, options))
+        dataset = _load(model, dataset, options)
+    elif options:
+        raise UserError(f"The data set is already read. Give {listing(options)} to `data.load`.")
     if dataset.is_regression != (model.classes is None):
         raise UserError("The model and the data differ in task: one is regression, one is not.")
     metric = metrics.checked(metric or about["metric"], dataset.is_regression)
@@ -100,6 +103,14 @@ def _evaluate_on(
         **metrics.summary(targets, metric),
         "notes": list(dataset.notes),
     }
+
+
+def _load(model: Exported, dataset: files.StrPath, given: dict[str, Any]) -> Dataset:
+    """A new site's file need not have the groups that training had."""
+    options = _read_options(model, dataset, given)
+    with contextlib.suppress(MissingColumnError):
+        return data.load(dataset, **options)
+    return data.load(dataset, **options | {"group_column": given.get("group_column")})
 
 
 def _read_options(model: Exported, dataset: files.StrPath, given: dict[str, Any]) -> dict[str, Any]:

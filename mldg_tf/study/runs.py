@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,9 +15,8 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import Rows
 from mldg_tf.errors import UserError
 from mldg_tf.models import replicas
-from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import user
-from mldg_tf.study import alignment, scoring, warm_up
+from mldg_tf.study import alignment, scoring, token_tuning
 from mldg_tf.study import sources as source_data
 from mldg_tf.study.fitting import Fitter
 from mldg_tf.study.methods import Method
@@ -94,34 +93,28 @@ class Runner:
 
     def default_settings(self, method: Method) -> dict[str, float]:
         """Returns the learning rate and the method's own settings."""
-        on_tokens = self.pipeline.tunes_on_tokens
-        return method.default_settings(
-            warm_up.LEARNING_RATE if on_tokens else self.recipe.learning_rate
-        )
+        return self.suited(method).default_settings(self.recipe.learning_rate)
 
     def suited(self, method: Method) -> Method:
-        """Returns the method with the options that it takes by default on this network."""
-        if self.pipeline.tunes_on_tokens and method.model is MLDG:
-            # An inner step through the blocks would triple the cost of a step.
-            return dataclasses.replace(method, options={"adapt": "output", **method.options})
-        return method
+        """Returns the method with the defaults that it has on this network."""
+        return token_tuning.suited(method) if self.pipeline.tunes_on_tokens else method
 
     def source_names(self, held_out: Sequence[str]) -> list[str]:
         return [name for name in self.dataset.rows if name not in held_out]
 
-    def check(self, method: Method, folds: Sequence[Sequence[str]]) -> None:
+    def check(self, methods: Collection[Method], folds: Sequence[Sequence[str]]) -> None:
         """Refuses, before any slow work, folds that could not be trained or scored."""
-        model = method.model
-        if model.needs_classes and self.dataset.is_regression:
-            raise UserError(f"{model.__name__} needs classes, so it does not suit regression.")
-        if model.needs_flat_inputs and self.recipe.tune != "none":
-            raise UserError(f"{model.__name__} takes a vector as input, so it needs tune=none.")
         if self.dataset.options.make_domains == "augment" and self.pipeline.looks_inputs_up:
             raise UserError("make_domains=augment would change the ids that an Embedding looks up.")
-        for held_out in folds:
-            if not self.dataset.options.make_domains:
-                method.model.check_domains(self.source_names(held_out))
-            scoring.check_scorable(self.dataset, held_out, self.recipe.metric)
+        for model in (method.model for method in methods):
+            if model.needs_classes and self.dataset.is_regression:
+                raise UserError(f"{model.__name__} needs classes, so it does not suit regression.")
+            if model.needs_flat_inputs and self.recipe.tune != "none":
+                raise UserError(f"{model.__name__} takes a vector as input, so it needs tune=none.")
+            for held_out in () if self.dataset.options.make_domains else folds:
+                model.check_domains(self.source_names(held_out))
+        for held_out in filter(None, folds):
+            scoring.check_scorable(self.dataset, held_out, self.source_names(held_out), self.metric)
 
     def run(self, job: Job, watchers: Watchers = lambda member: ()) -> dict[str, Any]:
         """Trains, calibrates and scores. Until the next run, `trained` gives the model.
@@ -137,7 +130,7 @@ class Runner:
                 fitters.append(self._fitter(job.method, top, sources, member))
             start, hooks = top.get_weights(), list(watchers(member))
             if self.pipeline.tunes_on_tokens:
-                hooks.append(warm_up.WarmUp(job.settings["learning_rate"]))
+                hooks.append(token_tuning.WarmUp(job.settings["learning_rate"]))
             fitted.append(fitters[-1].fit(sources, start, job.settings, seed, job.keep, hooks))
         records, outputs = zip(*fitted, strict=True)
         together = np.mean(outputs, axis=0)
@@ -199,10 +192,11 @@ class Runner:
 
         rows, record = self.dataset.rows_of(job.held_out), {}
         if job.oracle:
-            domains, labels = self.dataset.domains[rows], self.dataset.labels[rows]
-            peeked = splits.validation_mask(domains, _ORACLE_FRACTION, job.seed, labels)
-            record["oracle"] = np.mean([t["score"] for t in score(rows[peeked])[0].values()])
-            rows = rows[~peeked]
+            new = scoring.new_rows(self.dataset, rows, sources)
+            domains, labels = self.dataset.domains[new], self.dataset.labels[new]
+            peeked = new[splits.validation_mask(domains, _ORACLE_FRACTION, job.seed, labels)]
+            record["oracle"] = np.mean([t["score"] for t in score(peeked)[0].values()])
+            rows = np.setdiff1d(rows, peeked)
         targets, confusion = score(rows)
         return {**record, "targets": targets, "confusion": confusion}
 

@@ -25,30 +25,25 @@ def score_domains(
     task: Task,
     metric: str,
 ) -> tuple[dict[str, dict[str, Any]], list[list[Any]]]:
-    """Scores a model on `rows`, less those of other domains that copy a source example.
+    """Scores a model on `rows`, less those of other domains that copy or repeat a source example.
 
     Returns:
         Each domain's entry for `targets`, and counts as [true class, predicted class, count].
     """
-    is_source = pd.Series(dataset.domains).isin(sources).to_numpy()
-    copied = np.zeros(len(dataset), bool)
-    if is_source.any():
-        copied[rows] = (
-            duplicates.copies(dataset, np.flatnonzero(is_source), rows) & ~is_source[rows]
-        )
-    asked, rows = set(pd.unique(dataset.domains[rows])), rows[~copied[rows]]
-    positions = rows_by_name(dataset.domains[rows])
-    if emptied := asked - positions.keys():
-        raise UserError(f"Every example of domain {min(emptied)!r} is a copy of a source example.")
+    asked, rows = rows, new_rows(dataset, rows, sources)
+    counts, positions = (
+        pd.Series(dataset.domains[asked]).value_counts(),
+        rows_by_name(dataset.domains[rows]),
+    )
     answers, labels = answer(rows), dataset.labels[rows]
     truth = task.truth(labels)
     scores = domain_scores(
-        truth, answers, {n: positions[n] for n in names.in_order(list(asked))}, metric
+        truth, answers, {n: positions[n] for n in names.in_order(list(positions))}, metric
     )
-    if undefined := asked - scores.keys():
+    if undefined := positions.keys() - scores.keys():
         raise _one_class(metric, min(undefined))
     for name, entry in scores.items():
-        if count := int(copied[dataset.rows[name]].sum()):
+        if count := int(counts[name]) - len(positions[name]):
             entry["duplicates_left_out"] = count
         if task.classes and (unknown := truth[positions[name]] >= task.outputs).any():
             entry["unknown_classes"] = names.in_order(labels[positions[name]][unknown])
@@ -62,11 +57,35 @@ def score_domains(
     return scores, [[*pair, int(count)] for pair, count in pairs.items()]
 
 
-def check_scorable(dataset: Dataset, domains: Sequence[str], metric: str) -> None:
-    """Refuses, before training, a metric that some held-out domain could not be scored by."""
-    for name in domains if metric == "auroc" else ():
-        if len(pd.unique(dataset.labels[dataset.rows[name]])) < 2:
+def check_scorable(
+    dataset: Dataset, held_out: Sequence[str], sources: Sequence[str], metric: str
+) -> None:
+    """Refuses, before training, a held-out domain that could not be scored."""
+    rows = new_rows(dataset, dataset.rows_of(held_out), sources)
+    for name, own in rows_by_name(dataset.domains[rows]).items() if metric == "auroc" else ():
+        if len(pd.unique(dataset.labels[rows[own]])) < 2:
             raise _one_class(metric, name)
+
+
+def new_rows(dataset: Dataset, rows: np.ndarray, sources: Sequence[str]) -> np.ndarray:
+    """Returns `rows`, less those outside the sources that a model could know from them."""
+    if not sources:
+        return rows
+    seen = dataset.rows_of(sources)
+    tests = {
+        duplicates.copies: "is a copy of a source example.",
+        duplicates.repeats: (
+            "looks like a source's image, or is of a group that a source has too. If that is "
+            "meant, read the data with score_repeats. If each domain numbers its groups anew, "
+            "make them distinct."
+        ),
+    }
+    for is_known, fault in tests.items():
+        asked = set(pd.unique(dataset.domains[rows]))
+        rows = rows[~is_known(dataset, seen, rows) | np.isin(rows, seen, kind="table")]
+        if emptied := asked - set(pd.unique(dataset.domains[rows])):
+            raise UserError(f"Every example of domain {min(emptied)!r} {fault}")
+    return rows
 
 
 def _one_class(metric: str, domain: str) -> UserError:

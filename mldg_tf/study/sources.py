@@ -73,8 +73,9 @@ def prepare(
         )
     train, validation = rows[~held], dataset.rows[withheld] if withheld else rows[held]
     copied = duplicates.copies(dataset, train, validation)
+    copied |= duplicates.repeats(dataset, train, validation)
     if copied.all():
-        raise UserError("Every validation example is a copy of a training example.")
+        raise UserError("Every validation example copies or repeats a training example.")
     if not withheld and dataset.groups is None:
         train = np.union1d(train, validation[copied])
     validation = validation[~copied]

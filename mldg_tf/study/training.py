@@ -75,7 +75,7 @@ def train(
     estimates = [] if final or alone else make_folds(list(dataset.rows), folds)
     runner = Runner(dataset, plan, strategy=strategy)
     values = runner.default_settings(dataclasses.replace(chosen, settings=settings))
-    runner.check(chosen, [*estimates, final])
+    runner.check([chosen], [*estimates, final])
     path = output_dir or run_folder.default_path(dataset.name, name, *final, fresh=not overwrite)
 
     jobs = [Job(chosen, values, seed, held_out) for held_out in [*estimates, final]]

@@ -160,6 +160,10 @@ def test_audit_names_a_resized_copy_in_another_domain(tmp_path):
     assert "a/dog/1.png and b/dog/2.png" in finding
 
 
+def test_plain_drawings_that_only_share_a_perceptual_hash_are_no_copies():
+    assert len(set(data.load(TESTDATA / "pacs").looks)) == 84
+
+
 @pytest.mark.parametrize(
     ("paths", "cause"),
     [
@@ -178,6 +182,8 @@ def test_a_folder_that_would_be_misread_is_refused(tmp_path, paths, cause):
 
 def test_scores_that_count_up_like_classes_are_not_taken_for_them_unasked():
     x, scores, site = np.arange(202.0)[:, None], np.arange(202) % 101, np.arange(202) % 2
-    with pytest.raises(UserError, match="task=regression"):
-        data.from_arrays(pd.DataFrame(x), scores, site)
-    assert "task=regression" in data.from_arrays(x, scores, site).notes[0]
+    for inputs in (x, pd.DataFrame(x)):
+        with pytest.raises(UserError, match="task=regression"):
+            data.from_arrays(inputs, scores, site)
+    assert len(set(data.from_arrays(x, scores, site, task="classification").labels)) == 101
+    assert len(set(data.from_arrays(x, np.eye(101)[scores], site).labels)) == 101

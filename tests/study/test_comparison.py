@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -10,7 +11,9 @@ import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.models import programs
 from mldg_tf.study import comparison
-from mldg_tf.study.runs import Runner
+from mldg_tf.study.methods import METHODS, Method
+from mldg_tf.study.recipe import Recipe
+from mldg_tf.study.runs import Job, Runner
 from tests.samples import blobs
 
 X, Y, SITE = blobs(4)
@@ -207,6 +210,30 @@ def test_recommends_a_better_method_in_the_metrics_direction():
     }
     advice = comparison._recommend(result, runs, DATASET, {"network": "my net.keras"})
     assert advice["command"].endswith("--network='my net.keras' --method=mldg --learning_rate=0.01")
+
+
+def test_an_added_baseline_gets_the_rate_of_the_method_that_it_judges(tmp_path):
+    own = {"mine": Method(mldg_tf.MLDG, settings={"learning_rate": 0.07, "alpha": 0.1})}
+    mldg_tf.compare(DATASET, methods=own, seeds=1, trials=2, folds=2, steps=1, output_dir=tmp_path)
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    assert set(zip(runs["method"], runs["learning_rate"], strict=True)) == {
+        ("erm", 0.07),
+        ("mine", 0.07),
+    }
+    with pytest.raises(UserError, match="differ in learning rate"):
+        mldg_tf.compare(DATASET, methods={**own, "mldg": METHODS["mldg"]}, output_dir=tmp_path)
+
+
+def test_neither_a_withheld_source_nor_the_oracle_scores_a_group_that_was_trained_on():
+    groups = np.arange(160) // 2
+    groups[40:50] = groups[120:155] = 0
+    dataset = data.from_arrays(*blobs(4), groups)
+    runner, erm = Runner(dataset, Recipe(steps=1).for_dataset(dataset)), METHODS["erm"]
+    job = Job(erm, runner.default_settings(erm), 0, ("site3",), oracle=True)
+    scored = runner.run(job)["targets"]["site3"]
+    assert (scored["examples"], scored["duplicates_left_out"]) == (4, 35)
+    withheld = runner.run(dataclasses.replace(job, withheld="site1"))
+    assert withheld["sources"]["site1"]["examples"] == 30
 
 
 def test_refuses_too_few_domains_and_a_network_shared_between_folds(tmp_path):

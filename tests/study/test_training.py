@@ -132,6 +132,48 @@ def test_duplicates_leave_the_score_and_stay_in_the_sources(tmp_path):
     assert coarse["targets"]["site3"]["examples"] == 40
 
 
+def test_a_group_that_a_source_has_leaves_the_score_in_training_and_evaluate(tmp_path):
+    frame, run = table().assign(patient=(np.arange(240) // 4).astype(str)), tmp_path / "run"
+    frame.loc[:3, "patient"], frame.loc[230:, "patient"] = "P0", "p0"
+    frame.loc[[9, 10, 200, 201], "patient"] = [
+        "",
+        "NA",
+    ] * 2  # Two unknown patients are not the same one.
+    trained = train_table(frame, run, {"group_column": "patient"}, steps=1)["targets"]["site3"]
+    assert (trained["examples"], trained["duplicates_left_out"]) == (50, 10)
+    frame[180:].drop(columns="patient").to_csv(run / "new.csv", index=False)
+    for name, options, count in (
+        ("t", {}, 50),
+        ("t", {"score_repeats": True}, 60),
+        ("new", {}, 60),
+    ):
+        result = mldg_tf.evaluate(run, run / f"{name}.csv", **options)
+        assert result["targets"]["site3"]["examples"] == count
+    with pytest.raises(UserError, match="already read"):
+        mldg_tf.evaluate(run, data.from_arrays(*blobs()), score_repeats=True)
+
+
+def test_the_same_groups_in_every_domain_are_scored_only_when_asked(tmp_path):
+    columns = (*blobs(4), np.arange(160) % 20)
+    with pytest.raises(UserError, match=r"'site3'.*score_repeats"):
+        train(data.from_arrays(*columns), tmp_path / "refused")
+    assert not (tmp_path / "refused").exists()
+    result = train(data.from_arrays(*columns, score_repeats=True), tmp_path / "asked", steps=1)
+    assert result["targets"]["site3"]["examples"] == 40
+
+
+def test_a_resized_copy_of_a_source_image_leaves_the_score(tmp_path):
+    random = np.random.default_rng(0)
+    for index in range(30):
+        path = tmp_path / f"images/site{1 + index % 3}/{index % 2}/{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8)).resize((200, 200)).save(path)
+    Image.open(tmp_path / "images/site1/0/0.png").resize((120, 120)).save(path.with_stem("copy"))
+    result = train(tmp_path / "images", tmp_path / "run", backbone="mlp", image_size=4, steps=1)
+    entry = result["targets"]["site3"]
+    assert (entry["examples"], entry["duplicates_left_out"]) == (10, 1)
+
+
 def test_data_fetched_on_demand_trains_as_in_memory(tmp_path, monkeypatch):
     train_table(table(), tmp_path / "a")
     monkeypatch.setattr(pipeline, "_MOST_VALUES_IN_MEMORY", 0)
