@@ -46,15 +46,11 @@ def _supervised(name: str) -> None:
             peers.submit(timing.call, "peers.check", p, small, *update).result()
             for p in _EXACT_PEERS
         ]
-        peak = peers.submit(timing.call, "peers.peak_flops").result()
     error = max(error for error, _ in checks)
     if not error < _MOST_ERROR:
         sys.exit(f"error: in {name}, an exact peer's update differs from ours by {error:.1e}.")
-    floor = checks[-1][1] * case.per_domain / small.per_domain / peak
-    print(
-        f"\n{name}: peers match to {error:.0e}. At {peak / 1e9:.0f} GFLOP/s, the exact step's "
-        f"products take {1e3 * floor:.3g} ms."
-    )
+    print(f"\n{name}: peers match to {error:.0e}.")
+    floor = _floor(checks[-1][1] * case.per_domain / small.per_domain)
     names = dict.fromkeys(["mldg", *_CONTENDERS.value])
     makers = {n: ("ours.trainer" if n in _OURS else "peers.trainer", n, case) for n in names}
     timings = timing.race(makers, _REPEATS.value)
@@ -85,12 +81,8 @@ def _cartpole(_: Path) -> None:
 
 def _features(scratch: Path) -> None:
     cases.write_images(images := scratch / "images", cases.FEATURE_IMAGES, side=227)
-    with timing.process() as peers:
-        peak = peers.submit(timing.call, "peers.peak_flops").result()
-    print(
-        f"\nfeatures: a step is one image. At {peak / 1e9:.0f} GFLOP/s, its products take "
-        f"{1e3 * cases.DINOV2_FLOPS / peak:.3g} ms."
-    )
+    print("\nfeatures: a step is one image.")
+    _floor(cases.DINOV2_FLOPS)
     makers = {"mldg": ("features.ours", images), "transformers": ("features.peer", images)}
     _print(timing.race(makers, _REPEATS.value), cases.FEATURE_IMAGES)
 
@@ -152,6 +144,17 @@ def _scale(_: Path) -> None:
     print("\nResNet-50 on 3 x 32 images, all adapted, in micro-batches of 8. One repeat.")
     options = {"micro_batch_size": 8, "alpha": 5e-4, "beta": cases.BETA}
     _print(timing.race({"mldg": ("scale.resnet50", 32, options)}, 1), 1)
+
+
+def _floor(operations: float) -> float:
+    """Prints and returns the seconds that a step's matrix products take at the best rate."""
+    with timing.process() as peers:
+        default, best = peers.submit(timing.call, "peers.product_rates").result()
+    print(
+        f"At {best / 1e9:.0f} GFLOP/s, its products take {1e3 * operations / best:.3g} ms. "
+        f"PyTorch's default product reaches {default / 1e9:.0f} GFLOP/s."
+    )
+    return operations / best
 
 
 def _print(timings: dict[str, timing.Timing], steps: int) -> None:

@@ -3,6 +3,7 @@
 import copy
 import timeit
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import higher
@@ -217,7 +218,14 @@ class _Counting(TorchDispatchMode):
         return result
 
 
-def peak_flops() -> float:
-    """Returns the best rate of a large float32 matrix product on this machine."""
+def product_rates() -> tuple[float, float]:
+    """Returns the FLOP/s of a large float32 matrix product: by default, and at best.
+
+    PyTorch's default library, MKL, can reach only half of oneDNN's rate on an AMD processor.
+    """
     a = torch.randn(2048, 2048)
-    return 2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=8))
+    rates = [
+        2 * len(a) ** 3 / min(timeit.repeat(partial(functional.linear, m, m), number=1, repeat=8))
+        for m in (a, a.to_mkldnn())
+    ]
+    return rates[0], max(rates)
