@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from mldg_tf import seeds
 from mldg_tf.data.examples import Examples, Rows, chunk_size, chunked, strata_of
@@ -48,7 +48,9 @@ def _clustered(examples: Examples, seed: int) -> Examples:
     parts = chunked(np.arange(len(examples)), examples.x[:1].shape)
     looks = pd.DataFrame(np.concatenate([_look(examples.x[rows]) for rows in parts]))
     # What the label explains is taken out, or the domains would be classes.
-    looks = scale(looks - looks.groupby(_classes(examples)).transform("mean"))
+    by_class = looks.groupby(_classes(examples))
+    varies = (by_class.max() > by_class.min()).any()  # Or only rounding is left, to be magnified.
+    looks = StandardScaler().fit_transform((looks - by_class.transform("mean")) * varies)
     groups = [np.arange(len(examples))]
     for _ in range(_HALVINGS):
         along = (PCA(1, random_state=seed).fit_transform(looks[rows])[:, 0] for rows in groups)

@@ -22,6 +22,16 @@ def test_clusters_are_equal_and_follow_the_hidden_site_and_not_the_class():
     assert (pd.crosstab(by_price, site).max(axis=1) > 95).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_columns_that_the_class_fixes_do_not_turn_clusters_into_classes(dtype):
+    random = np.random.default_rng(0)
+    y, site = np.arange(400) % 3, np.arange(400) // 200
+    x = np.c_[random.normal(size=(400, 3)) + 6 * site[:, None], random.normal(0, 1e3, (3, 60))[y]]
+    domains = data.make_domains(x.astype(dtype), y, "cluster")[2]
+    assert (pd.crosstab(domains, site).max(axis=1) == 100).all()
+    assert pd.crosstab(domains, y).min(axis=None) > 20
+
+
 def test_augmented_copies_keep_their_labels_and_shift_in_each_channels_units():
     x = np.random.default_rng(0).normal(size=(2500, 5, 2)) * [1, 1000]
     copies, rows, domains = data.make_domains(x, np.arange(2500), "augment")
