@@ -44,7 +44,7 @@ def race(makers: Mapping[str, Call], repeats: int) -> dict[str, Timing]:
         workers = {name: stack.enter_context(process()) for name in makers}
         first = {name: workers[name].submit(_prepare, *makers[name]).result() for name in makers}
         rounds = [
-            {n: worker.submit(_timed).result() for n, worker in workers.items()}
+            {n: worker.submit(_turn).result() for n, worker in workers.items()}
             for _ in range(repeats)
         ]
     timings = {}
@@ -58,12 +58,17 @@ def race(makers: Mapping[str, Call], repeats: int) -> dict[str, Timing]:
 
 def _prepare(name: str, *arguments: Any) -> float:
     _prepared.append(call(name, *arguments))
-    return _timed()[0]
+    return _seconds()
 
 
-def _timed() -> tuple[float, float]:
+def _seconds() -> float:
     start = time.perf_counter()
     _prepared[0]()
-    seconds = time.perf_counter() - start
+    return time.perf_counter() - start
+
+
+def _turn() -> tuple[float, float]:
+    _prepared[0]()  # Untimed: a process that has waited for its turn starts slowly.
+    seconds = _seconds()
     time.sleep(0.2)  # Lets spinning thread pools go idle before the next contender's turn.
     return seconds, peak_megabytes()
