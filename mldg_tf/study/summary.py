@@ -45,12 +45,28 @@ def summarise(
         if all("validation" in record for record in chosen):
             results[name]["validation"] = float(np.mean([r["validation"] for r in chosen]))
     scores = {n: np.array([t["score"] for t in r["targets"].values()]) for n, r in results.items()}
+    sign, shared = metrics.sign(metric), _runs_on_several_domains(records, baseline, key)
     for name in results.keys() - {baseline}:
-        gains = metrics.sign(metric) * (scores[name] - scores[baseline])
+        own = _runs_on_several_domains(records, name, key)
+        gains = sign * (scores[name] - scores[baseline])
+        run_gains = [sign * (own[run] - score) for run, score in shared.items()]
         results[name]["against_baseline"] = dataclasses.asdict(
-            verdict.judge(gains, len(results) - 1)
+            verdict.judge(gains, len(results) - 1, run_gains)
         )
     return results
+
+
+def _runs_on_several_domains(
+    records: Sequence[Record], method: str, key: str
+) -> dict[tuple[Any, ...], float]:
+    """Returns the method's mean score by fold and seed, unless each fold has just one domain."""
+    runs = [r for r in records if r["method"] == method and r["selected"] and key in r]
+    if all(len(run[key]) == 1 for run in runs):
+        return {}
+    return {
+        (*run["held_out"], run["seed"]): float(np.mean([t["score"] for t in run[key].values()]))
+        for run in runs
+    }
 
 
 def _totals(targets: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -68,7 +68,8 @@ def verdict_note(result: dict[str, Any]) -> str:
     domains = len(result["methods"][result["baseline"]]["targets"])
     return (
         f"Paired 95% t intervals over {domains} domains, corrected for "
-        f"{len(result['methods']) - 1} comparisons. They are approximate, since folds share data. "
+        f"{len(result['methods']) - 1} comparisons. Where a run is scored on several domains, they "
+        "are at least as wide as those over runs. They are approximate, since folds share data. "
         "The detectable gain is the smallest that this study would find four times in five."
     )
 

@@ -38,26 +38,38 @@ def check_domains(count: int, least: int = LEAST_DOMAINS) -> None:
         raise UserError(f"This comparison needs at least {least} domains. Received: {count}")
 
 
-def judge(gains: Sequence[float] | np.ndarray, comparisons: int) -> Verdict:
+def judge(
+    gains: Sequence[float] | np.ndarray, comparisons: int, run_gains: Sequence[float] = ()
+) -> Verdict:
     """Judges one gain for each domain, with seeds already averaged.
 
     Domains are the unit because the question is about a new domain: more seeds on the same few
     domains do not answer it. Bonferroni's correction over the `comparisons` keeps the chance of
     any false claim at 5%. It is approximate, since folds share training data.
+
+    A model that is scored on several domains takes its luck in training to all of them. Give each
+    such run's mean gain in `run_gains`, and the interval is at least as wide as that over runs.
     """
     check_domains(len(gains))
-    mean, error = float(np.mean(gains)), float(np.std(gains, ddof=1) / np.sqrt(len(gains)))
-    critical, detectable = _thresholds(len(gains) - 1, LEVEL / comparisons)
-    low, high = mean - critical * error, mean + critical * error
+    mean = float(np.mean(gains))
+    margin, detectable = max(
+        _margins(units, LEVEL / comparisons) for units in (gains, run_gains) if len(units) > 1
+    )
+    low, high = mean - margin, mean + margin
     verdict = "better" if low > 0 else "worse" if high < 0 else "no detectable difference"
-    return Verdict(verdict, mean, low, high, detectable * error)
+    return Verdict(verdict, mean, low, high, detectable)
 
 
 def half_width(values: Sequence[float] | np.ndarray) -> float | None:
     """Returns half the width of the 95% t interval of a mean, if there are values enough."""
-    if len(values) < 2:
-        return None
-    return float(_thresholds(len(values) - 1, LEVEL)[0] * stats.sem(values))
+    return _margins(values, LEVEL)[0] if len(values) > 1 else None
+
+
+def _margins(values: Sequence[float] | np.ndarray, level: float) -> tuple[float, float]:
+    """Returns half the width of the mean's t interval, and the true mean found with `POWER`."""
+    error = float(np.std(values, ddof=1) / np.sqrt(len(values)))
+    critical, detectable = _thresholds(len(values) - 1, level)
+    return critical * error, detectable * error
 
 
 @functools.cache

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from mldg_tf import UserError
-from mldg_tf.study import verdict
+from mldg_tf.study import summary, verdict
 
 
 def simulated(random, domains, methods):
@@ -20,6 +20,49 @@ def test_false_claims_stay_under_six_percent(domains):
         found = [verdict.judge(scores - baseline, 4).verdict for scores in others]
         claims += "better" in found or "worse" in found
     assert claims <= 600
+
+
+def grouped_records(scores):
+    """Records from scores [method, seed, fold, domain in the fold]."""
+    return [
+        {
+            "method": ("erm", "mldg")[method],
+            "seed": seed,
+            "selected": True,
+            "held_out": [f"{fold}.{d}" for d in range(scores.shape[-1])],
+            "targets": {
+                f"{fold}.{d}": {"score": s} for d, s in enumerate(scores[method, seed, fold])
+            },
+        }
+        for method, seed, fold in np.ndindex(scores.shape[:3])
+    ]
+
+
+def judged(scores):
+    records = grouped_records(scores)
+    domains = sorted({domain for record in records for domain in record["held_out"]})
+    return summary.summarise(records, domains, "accuracy", "erm")["mldg"]["against_baseline"]
+
+
+def test_luck_that_a_run_takes_to_all_its_domains_grounds_no_claim():
+    random = np.random.default_rng(0)
+    draws = random.normal(size=(300, 2, 2, 4, 1)) + random.normal(0, 0.5, (300, 2, 2, 4, 8))
+    assert np.mean([judged(d)["verdict"] != "no detectable difference" for d in draws]) < 0.08
+    gained = draws[0] + np.reshape([0, 4], (2, 1, 1, 1))
+    found, by_run = judged(gained), (gained[1] - gained[0]).mean(axis=-1).ravel()
+    assert found["verdict"] == "better"
+    assert (found["low"], found["high"]) == pytest.approx(
+        stats.ttest_1samp(by_run, 0).confidence_interval()
+    )
+
+
+def test_many_runs_never_narrow_the_interval_over_domains():
+    scores = np.zeros((2, 10, 2, 2))
+    scores[1] = [[3, -1], [-1, 3]]
+    found = judged(scores)
+    assert (found["low"], found["high"]) == pytest.approx(
+        stats.ttest_1samp([3, -1, -1, 3], 0).confidence_interval()
+    )
 
 
 def test_finds_two_standard_deviations_with_eight_domains():
