@@ -67,9 +67,9 @@ def verdict_rows(result: dict[str, Any]) -> list[list[str]]:
 def verdict_note(result: dict[str, Any]) -> str:
     domains = len(result["methods"][result["baseline"]]["targets"])
     return (
-        f"Paired 95% t intervals over {domains} domains, corrected for "
-        f"{len(result['methods']) - 1} comparisons. Where a run is scored on several domains, they "
-        "are at least as wide as those over runs. They are approximate, since folds share data. "
+        f"Paired 95% t intervals over {domains} domains, corrected for the number of comparisons "
+        f"({len(result['methods']) - 1}). Where a run is scored on several domains, they are at "
+        "least as wide as those over runs. They are approximate, since folds share data. "
         "The detectable gain is the smallest that this study would find four times in five."
     )
 
