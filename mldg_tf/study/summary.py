@@ -30,10 +30,12 @@ def summarise(
         if record["selected"]:
             for domain, entry in record.get(key, {}).items():
                 cell.setdefault(domain, []).append(entry)
-    results = {}
+    results, by_run = {}, {}
     for name, by_domain in entries.items():
         cells = {(tuple(r["held_out"]), r["seed"]) for r in records if r["method"] == name}
-        if sum(r["selected"] and key in r for r in records if r["method"] == name) < len(cells):
+        chosen = [r for r in records if r["method"] == name and r["selected"]]
+        scored = [record for record in chosen if key in record]
+        if len(scored) < len(cells):
             raise UserError(
                 f"Every trial of {name} diverged in some fold. Leave it out of `methods`."
             )
@@ -41,26 +43,22 @@ def summarise(
             domain: _over_seeds(by_domain[domain]) for domain in domains if domain in by_domain
         }
         results[name] = {**metrics.summary(targets, metric), **_totals(targets)}
-        chosen = [r for r in records if r["method"] == name and r["selected"]]
+        by_run[name] = _runs_on_several_domains(scored, key)
         if all("validation" in record for record in chosen):
             results[name]["validation"] = float(np.mean([r["validation"] for r in chosen]))
     scores = {n: np.array([t["score"] for t in r["targets"].values()]) for n, r in results.items()}
-    sign, shared = metrics.sign(metric), _runs_on_several_domains(records, baseline, key)
+    sign = metrics.sign(metric)
     for name in results.keys() - {baseline}:
-        own = _runs_on_several_domains(records, name, key)
         gains = sign * (scores[name] - scores[baseline])
-        run_gains = [sign * (own[run] - score) for run, score in shared.items()]
+        run_gains = [sign * (by_run[name][run] - score) for run, score in by_run[baseline].items()]
         results[name]["against_baseline"] = dataclasses.asdict(
             verdict.judge(gains, len(results) - 1, run_gains)
         )
     return results
 
 
-def _runs_on_several_domains(
-    records: Sequence[Record], method: str, key: str
-) -> dict[tuple[Any, ...], float]:
-    """Returns the method's mean score by fold and seed, unless each fold has just one domain."""
-    runs = [r for r in records if r["method"] == method and r["selected"] and key in r]
+def _runs_on_several_domains(runs: Sequence[Record], key: str) -> dict[tuple[Any, ...], float]:
+    """Returns the runs' mean scores by fold and seed, unless each fold has just one domain."""
     if all(len(run[key]) == 1 for run in runs):
         return {}
     return {

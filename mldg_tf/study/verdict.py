@@ -67,7 +67,7 @@ def half_width(values: Sequence[float] | np.ndarray) -> float | None:
 
 def _margins(values: Sequence[float] | np.ndarray, level: float) -> tuple[float, float]:
     """Returns half the width of the mean's t interval, and the true mean found with `POWER`."""
-    error = float(np.std(values, ddof=1) / np.sqrt(len(values)))
+    error = float(stats.sem(values))
     critical, detectable = _thresholds(len(values) - 1, level)
     return critical * error, detectable * error
 
