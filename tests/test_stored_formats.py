@@ -4,7 +4,9 @@ import shutil
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
+import tensorflow as tf
 
 import mldg_tf
 from mldg_tf import callbacks, files
@@ -74,3 +76,32 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "result.json").write_text('{"format": 99}')
     with pytest.raises(mldg_tf.UserError, match="newer"):
         files.read_json(tmp_path / "result.json")
+
+
+RELEASE = TESTDATA / "release-0.4.0"
+
+
+@pytest.mark.parametrize(("name", "source"), [("table", "table.csv"), ("arrays", "arrays.npz")])
+def test_a_run_of_0_4_0_gives_its_old_answers(name, source, tmp_path):
+    mldg_tf.predict(RELEASE / name, RELEASE / source, tmp_path / "answers.csv")
+    old = pd.read_csv(RELEASE / f"{name}_answers.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "answers.csv"), old, atol=1e-5)
+    scored = mldg_tf.evaluate(RELEASE / name, RELEASE / source)
+    assert scored["mean"] == pytest.approx(files.read_json(RELEASE / name / "result.json")["mean"])
+
+
+def test_a_keras_file_of_0_4_0_encodes_its_table_as_it_did():
+    model = keras.saving.load_model(RELEASE / "table/model.keras")
+    texts = dict.fromkeys(["kind", "flag", "day", "code"], str)
+    table = pd.read_csv(RELEASE / "table.csv", dtype=texts).fillna(dict.fromkeys(texts, ""))
+    names = files.read_json(RELEASE / "table/saved_model/assets.extra/mldg_tf.json")["columns"]
+    answers = model({name: tf.constant(table[column].tolist()) for name, column in names.items()})
+    old = pd.read_csv(RELEASE / "table_answers.csv").filter(like="probability")
+    np.testing.assert_allclose(answers, old, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dica", "fish"])
+def test_baselines_of_0_4_0(name):
+    model = keras.saving.load_model(RELEASE / f"{name}.keras")
+    with np.load(RELEASE / "answers.npz") as answers:
+        np.testing.assert_allclose(model(answers["x"]), answers[name], atol=1e-4)
