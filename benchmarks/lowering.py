@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import cases, ours
-from mldg_tf.models import execution, programs
+from mldg_tf.engine import execution, programs
 
 
 def export(case: cases.Case, folder: Path) -> None:

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, WithParts
 from mldg_tf.models.supervised import SupervisedModel
-from mldg_tf.networks.nesting import layers_of
 
 _FACTORED = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 

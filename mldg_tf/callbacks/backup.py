@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from mldg_tf import files
-from mldg_tf.callbacks.base import Callback
+from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import UserError
 
 _FORMAT = 2

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mldg_tf.callbacks.base import Callback
+from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import UserError
 
 Schedule = Callable[[int], float]

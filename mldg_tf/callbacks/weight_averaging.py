@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.callbacks.base import Callback
+from mldg_tf.engine.hooks import Callback
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
-from mldg_tf.networks.nesting import layers_of
 
 
 class WeightAveraging(Callback):

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine import replicas
 from mldg_tf.meta.derivatives import Weights
-from mldg_tf.models import replicas
 
 _STREAMS_PER_ROLE = 4096  # Random layers that one pass can have.
 

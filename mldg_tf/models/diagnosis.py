@@ -6,12 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine import exact_gradients
+from mldg_tf.engine.intercepting import replaced_calls
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError, listing
-from mldg_tf.meta import checks, exact_gradients
+from mldg_tf.meta import checks
 from mldg_tf.meta.derivatives import Weights
 from mldg_tf.models.batch_loss import BatchLoss
-from mldg_tf.models.intercepting import replaced_calls
-from mldg_tf.networks.nesting import layers_of
 
 # The share of the gradient that may be lost to rounding, by the type that layers compute in.
 _ROUNDING = {"float16": 2e-2, "bfloat16": 5e-2}

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine.intercepting import tapped
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import WithParts
 from mldg_tf.models.batch_loss import BatchLoss
-from mldg_tf.models.intercepting import tapped
 from mldg_tf.models.supervised import SupervisedModel, few_examples
-from mldg_tf.networks.nesting import layers_of
 
 MOST_FLAT_INPUTS = 20_000
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from mldg_tf import seeds
 from mldg_tf.data.batches import map_arrays
+from mldg_tf.engine import execution, programs
 from mldg_tf.meta import scales as meta_scales
 from mldg_tf.meta.derivatives import Loss, Weights, value_and_grad
-from mldg_tf.models import execution, programs
 from mldg_tf.models.batch_loss import BatchLoss
 from mldg_tf.models.normalization import live_batch_norms
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine import exact_gradients, replicas
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError, check_at_least, check_choice, listing
-from mldg_tf.meta import derivatives, exact_gradients
+from mldg_tf.meta import derivatives
 from mldg_tf.meta.derivatives import Loss, Weights
 from mldg_tf.meta.objectives import MetaProblem, get_objective
-from mldg_tf.models import replicas
 from mldg_tf.models.stepped import Setting, SteppedModel
-from mldg_tf.networks.nesting import layers_of
 
 
 class MetaLearner(SteppedModel):

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.models.intercepting import replaced_calls
-from mldg_tf.networks.nesting import layers_of
+from mldg_tf.engine.intercepting import replaced_calls
+from mldg_tf.engine.private import layers_of
 
 
 def live_batch_norms(network: keras.Model) -> list[keras.Layer]:

@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError, listing
 from mldg_tf.networks import alexnet
 from mldg_tf.networks.augmentation import Augmentation, TokenSampling
-from mldg_tf.networks.nesting import layers_of
 
 HANDLES = {
     "dinov2-small": "hf://facebook/dinov2-small",

@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 from mldg_tf.files import StrPath
-from mldg_tf.networks.nesting import layers_of
 
 Builder = Callable[..., keras.Model]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mldg_tf.callbacks.base import Callback
+from mldg_tf.engine.hooks import Callback
 from mldg_tf.study import metrics
 
 Scores = dict[str, dict[str, Any]]

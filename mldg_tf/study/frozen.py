@@ -13,8 +13,8 @@ from mldg_tf.data import cache
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import chunk_size
 from mldg_tf.data.images import Images
+from mldg_tf.engine.private import layers_of
 from mldg_tf.networks import backbones
-from mldg_tf.networks.nesting import layers_of
 
 _BATCH = 16
 

@@ -14,8 +14,8 @@ from mldg_tf import files, seeds
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import Rows, chunked
 from mldg_tf.data.images import Images
+from mldg_tf.engine.private import layers_of
 from mldg_tf.networks import backbones, scaling, small, user
-from mldg_tf.networks.nesting import layers_of
 from mldg_tf.study import frozen, probing
 from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.task import Task

@@ -13,8 +13,8 @@ from mldg_tf import files, seeds
 from mldg_tf.data import splits
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.examples import Rows
+from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
-from mldg_tf.models import replicas
 from mldg_tf.networks import user
 from mldg_tf.study import alignment, scoring, token_tuning
 from mldg_tf.study import sources as source_data

@@ -13,8 +13,8 @@ import tensorflow as tf
 from mldg_tf import callbacks, data, files, progress, seeds
 from mldg_tf.data.audit import Audit
 from mldg_tf.data.dataset import Dataset
+from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
-from mldg_tf.models import replicas
 from mldg_tf.serving import export, exported
 from mldg_tf.study import devices, methods, metrics, run_folder
 from mldg_tf.study.folds import make_folds

@@ -9,7 +9,7 @@ import pytest
 
 import mldg_tf
 from mldg_tf import UserError, data
-from mldg_tf.models import programs
+from mldg_tf.engine import programs
 from mldg_tf.study import comparison
 from mldg_tf.study.methods import METHODS, Method
 from mldg_tf.study.recipe import Recipe

@@ -6,8 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from mldg_tf import MLDG
-from mldg_tf.models import execution
-from mldg_tf.networks import convolution
+from mldg_tf.engine import convolution, execution
 from tests.samples import compiled, flat
 
 

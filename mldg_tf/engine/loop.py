@@ -11,9 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.callbacks.base import Callback
+from mldg_tf.engine import execution, programs, replicas
+from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import DivergedError, UserError, check_at_least
-from mldg_tf.models import execution, programs, replicas
 
 _MOST_RUNNERS = 8
 

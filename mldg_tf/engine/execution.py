@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.models.intercepting import replaced_calls
-from mldg_tf.networks import convolution
-from mldg_tf.networks.nesting import layers_of
+from mldg_tf.engine import convolution
+from mldg_tf.engine.intercepting import replaced_calls
+from mldg_tf.engine.private import layers_of
 
 _MOST_STEPS = 64
 _MOST_BYTES = 32 * 2**20

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mldg_tf import MLDG, callbacks, rl
-from mldg_tf.models import execution, programs
+from mldg_tf.engine import execution, programs
 from mldg_tf.networks.augmentation import Augmentation
 from tests.samples import blobs, compiled
 
