@@ -10,7 +10,7 @@ from keras import layers
 import mldg_tf
 from benchmarks import cases
 from benchmarks.cases import Case
-from mldg_tf.data import sampling
+from mldg_tf.data.batching import sampling
 
 _GIVEN = {"alpha": cases.ALPHA, "beta": cases.BETA}  # As the peers have them.
 _OPTIONS: dict[str, dict[str, Any]] = {

@@ -9,8 +9,8 @@ from scipy.spatial.distance import pdist
 from sklearn.kernel_approximation import Nystroem
 
 from mldg_tf import seeds
-from mldg_tf.data.aligned import class_indices
-from mldg_tf.data.examples import Examples
+from mldg_tf.data.batching.aligned import class_indices
+from mldg_tf.data.batching.examples import Examples
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, WithParts
 from mldg_tf.models.erm import ERM

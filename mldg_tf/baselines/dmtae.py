@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from mldg_tf.data.aligned import AlignedEpisodes, class_indices
-from mldg_tf.data.batches import Episodes
-from mldg_tf.data.examples import Examples
+from mldg_tf.data.batching.aligned import AlignedEpisodes, class_indices
+from mldg_tf.data.batching.episodes import Episodes
+from mldg_tf.data.batching.examples import Examples
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, dense_by_domain
 from mldg_tf.models.batch_loss import BatchLoss

@@ -5,8 +5,8 @@ import dataclasses
 import keras
 import numpy as np
 
-from mldg_tf.data.batches import ArrayEpisodes, Episodes
-from mldg_tf.data.examples import Examples
+from mldg_tf.data.batching.episodes import ArrayEpisodes, Episodes
+from mldg_tf.data.batching.examples import Examples
 from mldg_tf.errors import UserError
 from mldg_tf.models.erm import ERM
 

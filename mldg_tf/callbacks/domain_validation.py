@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mldg_tf.data.examples import rows_by_name
+from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import UserError, check_choice
 

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files
-from mldg_tf.data import image_hashes, names, numbers
-from mldg_tf.data.examples import rows_by_name
-from mldg_tf.data.images import Images
+from mldg_tf.data import names
+from mldg_tf.data.batching.examples import rows_by_name
+from mldg_tf.data.columns import numbers
+from mldg_tf.data.formats import image_hashes
+from mldg_tf.data.formats.images import Images
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 

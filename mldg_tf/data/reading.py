@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import diabetes, digits, folders, pacs, synthetic, table_files, tables, waves
+from mldg_tf.data.builtin import diabetes, digits, pacs, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.formats import table_files
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
+from mldg_tf.data.readers import folders, tables
 from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.files import StrPath
 
@@ -67,7 +69,7 @@ def _reader(dataset: StrPath) -> tuple[Callable[[ReadOptions], Dataset], set[str
 
 
 def _read_named(name: str, options: ReadOptions) -> Dataset:
-    from mldg_tf.data import named_sets
+    from mldg_tf.data.readers import named_sets
 
     if not named_sets.exists(name, options.data_dir):
         raise _not_a_dataset(name)

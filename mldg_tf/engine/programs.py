@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.eager import context as eager_context
 
 from mldg_tf import turns
-from mldg_tf.data.batches import map_arrays
+from mldg_tf.data.batching.episodes import map_arrays
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batches import Episodes, map_arrays
+from mldg_tf.data.batching.episodes import Episodes, map_arrays
 from mldg_tf.errors import UserError
 
 

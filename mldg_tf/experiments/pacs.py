@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from mldg_tf.data.builtin.pacs import DOMAINS
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.pacs import DOMAINS
 from mldg_tf.errors import check_choice
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones

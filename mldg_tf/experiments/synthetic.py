@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from mldg_tf import files
-from mldg_tf.data import synthetic
+from mldg_tf.data.builtin import synthetic
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.study import methods as registry
 from mldg_tf.study import run_folder, table_writing, tables, verdict

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import seeds
-from mldg_tf.data.batches import map_arrays
+from mldg_tf.data.batching.episodes import map_arrays
 from mldg_tf.engine import execution, programs
 from mldg_tf.meta import scales as meta_scales
 from mldg_tf.meta.derivatives import Loss, Weights, value_and_grad

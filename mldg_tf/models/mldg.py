@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from mldg_tf.data.batches import map_arrays
+from mldg_tf.data.batching.episodes import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 from mldg_tf.meta.derivatives import value_and_grad
 from mldg_tf.meta.micro_batching import MicroBatched

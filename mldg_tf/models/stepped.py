@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batches import Episodes, map_arrays
+from mldg_tf.data.batching.episodes import Episodes, map_arrays
 from mldg_tf.engine import execution, loop, replicas
 from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import UserError, check_at_least, listing

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data import splits
-from mldg_tf.data.batches import ArrayEpisodes, Episodes, map_arrays
-from mldg_tf.data.examples import Examples, strata_of
-from mldg_tf.data.weighting import ClassWeighted
+from mldg_tf.data.batching import splits
+from mldg_tf.data.batching.episodes import ArrayEpisodes, Episodes, map_arrays
+from mldg_tf.data.batching.examples import Examples, strata_of
+from mldg_tf.data.batching.weighting import ClassWeighted
 from mldg_tf.errors import UserError
 from mldg_tf.meta.derivatives import Weights
 from mldg_tf.models import class_check

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batches import map_arrays
+from mldg_tf.data.batching.episodes import map_arrays
 from mldg_tf.errors import UserError, check_at_least, check_choice
 from mldg_tf.models.stepped import SteppedModel
 from mldg_tf.rl import playing

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data import sampling
-from mldg_tf.data.batches import Episodes
+from mldg_tf.data.batching import sampling
+from mldg_tf.data.batching.episodes import Episodes
 from mldg_tf.meta.derivatives import Weights
 from mldg_tf.rl.environments import Environments
 from mldg_tf.rl.rollout import Rollout

@@ -9,9 +9,11 @@ import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files
-from mldg_tf.data import examples, names, tables
+from mldg_tf.data import names
+from mldg_tf.data.batching import examples
 from mldg_tf.data.dataset import Inputs
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
+from mldg_tf.data.readers import tables
 from mldg_tf.errors import UserError, listing
 from mldg_tf.serving import inspection
 from mldg_tf.serving.export import DESCRIPTION

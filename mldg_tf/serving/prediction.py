@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files, progress
-from mldg_tf.data import images, reading, table_files, tables, walking
-from mldg_tf.data.images import Images
+from mldg_tf.data import reading
+from mldg_tf.data.formats import images, table_files, walking
+from mldg_tf.data.formats.images import Images
 from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.readers import tables
 from mldg_tf.errors import UserError
 from mldg_tf.serving.exported import Exported
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from sklearn.metrics.pairwise import cosine_similarity
 
 from mldg_tf import seeds
-from mldg_tf.data.examples import chunked, rows_by_name
+from mldg_tf.data.batching.examples import chunked, rows_by_name
 from mldg_tf.data.names import in_order
 from mldg_tf.study.sources import Sources
 

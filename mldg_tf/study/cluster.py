@@ -9,7 +9,7 @@ from typing import Any
 
 from mldg_tf import data
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.errors import UserError
 from mldg_tf.study.runs import Job, Runner
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mldg_tf import data, files
-from mldg_tf.data.audit import Audit
+from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError, check_at_least, check_choice
 from mldg_tf.study import (

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import callbacks
-from mldg_tf.data.examples import chunked
+from mldg_tf.data.batching.examples import chunked
 from mldg_tf.study.checkpoints import KeepBest, Scores
 from mldg_tf.study.methods import Method, apply_settings
 from mldg_tf.study.recipe import Recipe

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from mldg_tf import files
 from mldg_tf.data import cache
+from mldg_tf.data.batching.examples import chunk_size
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import chunk_size
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.engine.private import layers_of
 from mldg_tf.networks import backbones
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import files, seeds
+from mldg_tf.data.batching.examples import Rows, chunked
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import Rows, chunked
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.engine.private import layers_of
 from mldg_tf.networks import backbones, scaling, small, user
 from mldg_tf.study import frozen, probing

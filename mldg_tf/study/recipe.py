@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
-from mldg_tf.data import sampling
+from mldg_tf.data.batching import sampling
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.errors import UserError, check_at_least, check_choice, check_range
 from mldg_tf.networks import backbones, small, user
 from mldg_tf.study import metrics

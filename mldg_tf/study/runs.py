@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import files, seeds
-from mldg_tf.data import splits
+from mldg_tf.data.batching import splits
+from mldg_tf.data.batching.examples import Rows
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import Rows
 from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
 from mldg_tf.networks import user

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import duplicates, names
+from mldg_tf.data import names
+from mldg_tf.data.batching.examples import rows_by_name
+from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import rows_by_name
 from mldg_tf.errors import UserError
 from mldg_tf.study import calibration
 from mldg_tf.study.metrics import domain_scores

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.class_weight import compute_sample_weight
 
-from mldg_tf.data import duplicates, made_domains, splits
+from mldg_tf.data.batching import made_domains, splits
+from mldg_tf.data.batching.examples import Examples, rows_by_name
+from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.examples import Examples, rows_by_name
 from mldg_tf.errors import DivergedError, UserError
 from mldg_tf.study import calibration, metrics
 from mldg_tf.study.pipeline import Pipeline, Scaler

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from mldg_tf import callbacks, data, files, progress, seeds
-from mldg_tf.data.audit import Audit
+from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from mldg_tf import ERM, baselines
 from mldg_tf.baselines import dann, dica, dsn
-from mldg_tf.data import sampling
+from mldg_tf.data.batching import sampling
 from tests.samples import blobs, compiled, flat, mlp
 
 X, Y, SITE = blobs(each=12)

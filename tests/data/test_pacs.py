@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mldg_tf import UserError, data
-from mldg_tf.data import pacs
+from mldg_tf.data.builtin import pacs
 from tests.samples import TESTDATA
 
 PARQUET = (TESTDATA / "pacs.parquet").read_bytes()

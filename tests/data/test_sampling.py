@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mldg_tf import UserError, data
-from mldg_tf.data import splits
-from mldg_tf.data.batches import ArrayEpisodes
-from mldg_tf.data.examples import Examples
+from mldg_tf.data.batching import splits
+from mldg_tf.data.batching.episodes import ArrayEpisodes
+from mldg_tf.data.batching.examples import Examples
 
 SIZES = st.lists(st.integers(1, 40), min_size=1, max_size=6)
 SEEDS = st.integers(0, 2**31)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mldg_tf import UserError, data
-from mldg_tf.data import table_files
+from mldg_tf.data.formats import table_files
 from tests.samples import TABLE_ROLES, table
 
 TABLE = table(each=12)

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import mldg_tf
-from mldg_tf.data import sampling
+from mldg_tf.data.batching import sampling
 from tests import samples
 
 pytestmark = pytest.mark.usefixtures("float64")

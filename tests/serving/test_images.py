@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 import mldg_tf
-from mldg_tf.data import images
+from mldg_tf.data.formats import images
 from tests import samples
 
 RGB = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 6, 3), np.uint8)).resize(

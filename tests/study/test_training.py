@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 import mldg_tf
 from mldg_tf import UserError, data
-from mldg_tf.data import duplicates
+from mldg_tf.data.checks import duplicates
 from mldg_tf.study import metrics, pipeline
 from mldg_tf.study.folds import make_folds
 from tests import samples

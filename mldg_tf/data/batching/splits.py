@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import seeds
-from mldg_tf.data.examples import rows_by_name
+from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.errors import UserError
 
 

@@ -9,7 +9,8 @@ from PIL import Image
 from scipy import fft
 
 from mldg_tf import files
-from mldg_tf.data import cache, images
+from mldg_tf.data import cache
+from mldg_tf.data.formats import images
 
 _CHUNK = 256
 _SIDE = 8

@@ -14,7 +14,7 @@ from typing import Any
 import fsspec
 import pandas as pd
 
-from mldg_tf.data import numbers
+from mldg_tf.data.columns import numbers
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from mldg_tf.data import images, walking
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.formats import images, walking
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 

@@ -13,8 +13,8 @@ import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files, seeds
-from mldg_tf.data import sampling
-from mldg_tf.data.examples import Examples, rows_by_name
+from mldg_tf.data.batching import sampling
+from mldg_tf.data.batching.examples import Examples, rows_by_name
 from mldg_tf.errors import UserError, check_at_least
 
 _PROBED_BATCHES = 2

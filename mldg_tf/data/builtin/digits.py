@@ -12,10 +12,10 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from mldg_tf import seeds
-from mldg_tf.data import folders
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.readers import folders
 
 _ANGLES = (0, 15, 30, 45, 60, 75)
 _SIZE = 16

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from mldg_tf import seeds
-from mldg_tf.data.batches import ArrayEpisodes
-from mldg_tf.data.examples import Examples, rows_by_name, strata_of
+from mldg_tf.data.batching.episodes import ArrayEpisodes
+from mldg_tf.data.batching.examples import Examples, rows_by_name, strata_of
 from mldg_tf.errors import UserError
 
 

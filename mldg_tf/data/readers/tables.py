@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import names, numbers
+from mldg_tf.data import names
+from mldg_tf.data.columns import numbers
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
+from mldg_tf.data.formats.table_files import TableFile
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
-from mldg_tf.data.table_files import TableFile
 from mldg_tf.errors import UserError, check_choice, listing
 
 # "None" and "NA" are left out: as categories they are often real values.

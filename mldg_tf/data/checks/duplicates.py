@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data.dataset import Dataset, take
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 
 _COMMON = 5
 _SAMPLE = 2_000

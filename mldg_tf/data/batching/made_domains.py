@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from mldg_tf import seeds
-from mldg_tf.data.examples import Examples, Rows, chunk_size, chunked, strata_of
+from mldg_tf.data.batching.examples import Examples, Rows, chunk_size, chunked, strata_of
 from mldg_tf.errors import UserError, check_choice
 
 _HALVINGS = 2

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf import seeds
-from mldg_tf.data import duplicates, names
+from mldg_tf.data import names
+from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset, describe_rows, take
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.errors import listing
 from mldg_tf.networks.scaling import MOST_CATEGORIES
 

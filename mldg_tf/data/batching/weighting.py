@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from mldg_tf.data.batches import Episodes
+from mldg_tf.data.batching.episodes import Episodes
 from mldg_tf.errors import UserError
 
 

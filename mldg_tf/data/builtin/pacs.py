@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow.parquet
 
 from mldg_tf import files
-from mldg_tf.data import cache, folders
+from mldg_tf.data import cache
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.readers import folders
 from mldg_tf.errors import UserError, check_choice, listing
 
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -61,7 +62,7 @@ def _prepare(source: Path) -> Images:
 
 
 def _prepared(copy: str, source: Callable[[], Path]) -> Images:
-    from mldg_tf.data import named_sets
+    from mldg_tf.data.readers import named_sets
 
     return named_sets.prepared_pacs(_remembered().parent / copy, lambda: examples(source()))
 

@@ -17,10 +17,12 @@ import pandas as pd
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from mldg_tf.data import cache, pacs, tables
+from mldg_tf.data import cache
+from mldg_tf.data.builtin import pacs
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.images import Images
+from mldg_tf.data.formats.images import Images
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
+from mldg_tf.data.readers import tables
 from mldg_tf.errors import MissingColumnError, UserError, check_choice, listing
 
 Source = Callable[[], Iterable[tuple[str, bytes]]]

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from mldg_tf.data import names
-from mldg_tf.data.delimited import Delimited
+from mldg_tf.data.formats.delimited import Delimited
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import MissingColumnError, UserError, listing
 

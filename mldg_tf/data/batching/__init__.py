@@ -1,0 +1,1 @@
+"""Examples with their domains, split and dealt into balanced batches."""

@@ -1,0 +1,1 @@
+"""Finding what in the data would corrupt a result."""

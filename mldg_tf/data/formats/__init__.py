@@ -1,0 +1,1 @@
+"""Opening files: tables, arrays and images."""
