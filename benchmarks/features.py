@@ -15,7 +15,7 @@ _SIZE, _BATCH = 224, 16
 def ours(folder: Path) -> Callable[[], Any]:
     import mldg_tf
     from mldg_tf.networks import backbones
-    from mldg_tf.study import frozen
+    from mldg_tf.pipeline import frozen
 
     os.environ["MLDG_TF_CACHE"] = tempfile.mkdtemp(dir=folder.parent)
     dataset, trunk = mldg_tf.data.load(folder), backbones.trunk("dinov2-small", _SIZE)

@@ -8,8 +8,8 @@ from typing import Any
 
 import mldg_tf
 from benchmarks import cases
-from mldg_tf.study import methods
-from mldg_tf.study.recipe import Recipe
+from mldg_tf.learners import methods
+from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.runs import Job, Runner
 
 _ROWS, _IMAGES = 20_000, 1_000

@@ -13,10 +13,10 @@ if keras.backend.backend() != "tensorflow":
 from mldg_tf import baselines, callbacks, data, meta, rl
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
-from mldg_tf.serving.prediction import predict
-from mldg_tf.study.comparison import compare
-from mldg_tf.study.evaluation import evaluate
-from mldg_tf.study.training import train
+from mldg_tf.workflows.compare import compare
+from mldg_tf.workflows.evaluate import evaluate
+from mldg_tf.workflows.predict import predict
+from mldg_tf.workflows.train import train
 
 __all__ = [
     "ERM",

@@ -13,7 +13,7 @@ options.define("dataset", *options.READING, *_RUN)
 def main() -> None:
     import mldg_tf
     from mldg_cli import printing
-    from mldg_tf.study import report
+    from mldg_tf.reporting import report
 
     result = mldg_tf.compare(options.dataset(), on_audit=printing.audit, **options.given(*_RUN))
     printing.comparison(result)

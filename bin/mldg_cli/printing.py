@@ -7,7 +7,7 @@ import rich.box
 import rich.console
 import rich.table
 
-from mldg_tf.study import tables
+from mldg_tf.reporting import tables
 
 _MOST_ROWS = 60
 

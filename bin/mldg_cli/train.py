@@ -29,7 +29,8 @@ def main() -> None:
 
     import mldg_tf
     from mldg_cli import printing
-    from mldg_tf.study import devices, methods
+    from mldg_tf.engine import devices
+    from mldg_tf.learners import methods
 
     strategy = devices.make_strategy(flags.FLAGS.strategy)
     result = mldg_tf.train(

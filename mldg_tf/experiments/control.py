@@ -12,12 +12,13 @@ from PIL import Image
 from mldg_tf import files, rl, seeds
 from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation
+from mldg_tf.learners.methods import Method
+from mldg_tf.pipeline.recipe import CHECKPOINTS
+from mldg_tf.reporting import table_writing, tables
 from mldg_tf.rl.physics import Physics
 from mldg_tf.rl.playing import Policy
-from mldg_tf.study import run_folder, table_writing, tables
-from mldg_tf.study.methods import Method
+from mldg_tf.study import run_folder
 from mldg_tf.study.policies import EPISODES, PolicyRecipe, PolicyRunner
-from mldg_tf.study.recipe import CHECKPOINTS
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.selection import Record
 from mldg_tf.study.summary import best_settings, summarise
@@ -195,7 +196,7 @@ def _write_pictures_and_policies(
     records: Sequence[Record],
 ) -> None:
     """The learning curves cover all draws. The rest shows the first."""
-    from mldg_tf.study import plots
+    from mldg_tf.reporting import plots
 
     domains, (held_out, seed) = runner.domains, sweep.folds[0]
     selected = [record for record in records if record["selected"]]

@@ -7,11 +7,11 @@ from typing import Any
 from mldg_tf.data.builtin.pacs import DOMAINS
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import check_choice
+from mldg_tf.learners.methods import METHODS, Method
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones
-from mldg_tf.study import table_writing, tables
-from mldg_tf.study.comparison import compare
-from mldg_tf.study.methods import METHODS, Method
+from mldg_tf.reporting import table_writing, tables
+from mldg_tf.workflows.compare import compare
 
 # Accuracy with a fine-tuned AlexNet, from https://arxiv.org/abs/1710.03463: four targets, the mean.
 PUBLISHED = {

@@ -10,10 +10,11 @@ import numpy as np
 from mldg_tf import files
 from mldg_tf.data.builtin import synthetic
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.study import methods as registry
-from mldg_tf.study import run_folder, table_writing, tables, verdict
-from mldg_tf.study.fitting import Fitter
-from mldg_tf.study.recipe import Recipe
+from mldg_tf.learners import methods as registry
+from mldg_tf.learners.fitter import Fitter
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.reporting import table_writing, tables
+from mldg_tf.study import run_folder, verdict
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Job, Runner
 from mldg_tf.study.summary import summarise
@@ -133,7 +134,7 @@ def result_tables(result: dict[str, Any]) -> list[tables.Table]:
 
 
 def _figure(dataset: Any, draw: int, above: dict[str, np.ndarray]) -> bytes:
-    from mldg_tf.study import plots
+    from mldg_tf.reporting import plots
 
     columns = max(2, -(-len(above) // 2))
     with plots.figure(5.4 + 2.7 * columns, 5.6) as drawn:

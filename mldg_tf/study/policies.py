@@ -10,12 +10,12 @@ import numpy as np
 from mldg_tf import rl, seeds
 from mldg_tf.callbacks import WeightAveraging
 from mldg_tf.errors import UserError
+from mldg_tf.learners import methods
+from mldg_tf.learners.checkpoints import KeepBest, Scores
+from mldg_tf.learners.methods import Method
+from mldg_tf.pipeline.recipe import CHECKPOINTS
 from mldg_tf.rl.algorithm import Algorithm
 from mldg_tf.rl.physics import Physics
-from mldg_tf.study import methods
-from mldg_tf.study.checkpoints import KeepBest, Scores
-from mldg_tf.study.methods import Method
-from mldg_tf.study.recipe import CHECKPOINTS
 from mldg_tf.study.runs import Job
 
 EPISODES = 20  # For each score of a domain.

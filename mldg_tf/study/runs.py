@@ -15,14 +15,16 @@ from mldg_tf.data.batching.examples import Rows
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
+from mldg_tf.learners import alignment
+from mldg_tf.learners.fitter import Fitter
+from mldg_tf.learners.methods import Method
 from mldg_tf.networks import user
-from mldg_tf.study import alignment, scoring, token_tuning
-from mldg_tf.study import sources as source_data
-from mldg_tf.study.fitting import Fitter
-from mldg_tf.study.methods import Method
-from mldg_tf.study.pipeline import Pipeline, Scaler
-from mldg_tf.study.recipe import Recipe
-from mldg_tf.study.sources import Sources
+from mldg_tf.pipeline import sources as source_data
+from mldg_tf.pipeline.preparation import Pipeline, Scaler
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.sources import Sources
+from mldg_tf.pipeline.starts import token_tuning
+from mldg_tf.study import scoring
 
 _MOST_FITTERS = 24  # For each member of an ensemble.
 _ORACLE_FRACTION = 0.2

@@ -11,9 +11,9 @@ from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError
-from mldg_tf.study import calibration
-from mldg_tf.study.metrics import domain_scores
-from mldg_tf.study.task import Task
+from mldg_tf.pipeline import calibration
+from mldg_tf.pipeline.metrics import domain_scores
+from mldg_tf.pipeline.task import Task
 
 _MOST_CLASSES_IN_CONFUSION = 40
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mldg_tf.errors import UserError
-from mldg_tf.study import metrics, verdict
+from mldg_tf.pipeline import metrics
+from mldg_tf.study import verdict
 from mldg_tf.study.selection import Record
 
 _SIDE_FIGURES = ("failure_rate", "calibration_error")

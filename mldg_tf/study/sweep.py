@@ -12,8 +12,9 @@ import keras
 
 from mldg_tf import files, progress, seeds
 from mldg_tf.errors import DivergedError, UserError, check_range
-from mldg_tf.study import metrics, selection
-from mldg_tf.study.methods import Method, trial_settings
+from mldg_tf.learners.methods import Method, trial_settings
+from mldg_tf.pipeline import metrics
+from mldg_tf.study import selection
 from mldg_tf.study.run_folder import RunFolder, versions
 from mldg_tf.study.runs import Job
 from mldg_tf.study.selection import Record

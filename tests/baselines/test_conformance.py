@@ -7,9 +7,9 @@ import tensorflow as tf
 
 import mldg_tf
 from mldg_tf import UserError, baselines, data
+from mldg_tf.learners.methods import METHODS
 from mldg_tf.models.stepped import SteppedModel
-from mldg_tf.study.methods import METHODS
-from mldg_tf.study.recipe import Recipe
+from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.runs import Job, Runner
 from tests.samples import blobs, compiled, flat, mlp
 

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 
 from mldg_tf import ERM
-from mldg_tf.study.token_tuning import WarmUp
+from mldg_tf.pipeline.starts.token_tuning import WarmUp
 
 
 def test_steps_grow_to_the_rate_over_the_first_fifth():

@@ -11,7 +11,8 @@ from sklearn import metrics as sk
 import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.data.checks import duplicates
-from mldg_tf.study import metrics, pipeline
+from mldg_tf.pipeline import metrics
+from mldg_tf.pipeline import preparation as pipeline
 from mldg_tf.study.folds import make_folds
 from tests import samples
 from tests.samples import TABLE_ROLES, TESTDATA, blobs, table

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from mldg_tf import rl
 from mldg_tf.errors import UserError, check_choice
+from mldg_tf.pipeline import metrics
 from mldg_tf.rl.environments import Environments
 from mldg_tf.rl.spaces import Actions
 from mldg_tf.serving.exported import Exported
-from mldg_tf.study import metrics
 from mldg_tf.study.policies import EPISODES
 
 _PHYSICS = {kind.__name__: kind for kind in (rl.CartPole, rl.MountainCar)}

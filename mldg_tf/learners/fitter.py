@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from mldg_tf import callbacks
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.study.checkpoints import KeepBest, Scores
-from mldg_tf.study.methods import Method, apply_settings
-from mldg_tf.study.recipe import Recipe
-from mldg_tf.study.sources import Sources
-from mldg_tf.study.task import Task
+from mldg_tf.learners.checkpoints import KeepBest, Scores
+from mldg_tf.learners.methods import Method, apply_settings
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.sources import Sources
+from mldg_tf.pipeline.task import Task
 
 
 class Fitter:

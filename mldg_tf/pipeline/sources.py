@@ -14,10 +14,10 @@ from mldg_tf.data.batching.examples import Examples, rows_by_name
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import DivergedError, UserError
-from mldg_tf.study import calibration, metrics
-from mldg_tf.study.pipeline import Pipeline, Scaler
-from mldg_tf.study.recipe import Recipe
-from mldg_tf.study.task import Task
+from mldg_tf.pipeline import calibration, metrics
+from mldg_tf.pipeline.preparation import Pipeline, Scaler
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.task import Task
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 import mldg_tf
 from mldg_tf import data
-from mldg_tf.study import calibration
+from mldg_tf.pipeline import calibration
 from tests.samples import blobs
 
 

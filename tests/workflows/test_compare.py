@@ -10,10 +10,10 @@ import pytest
 import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.engine import programs
-from mldg_tf.study import comparison
-from mldg_tf.study.methods import METHODS, Method
-from mldg_tf.study.recipe import Recipe
+from mldg_tf.learners.methods import METHODS, Method
+from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.runs import Job, Runner
+from mldg_tf.workflows import compare as comparison
 from tests.samples import blobs
 
 X, Y, SITE = blobs(4)

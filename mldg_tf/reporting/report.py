@@ -10,7 +10,7 @@ import pandas as pd
 
 from mldg_tf import files
 from mldg_tf.data import names
-from mldg_tf.study import tables
+from mldg_tf.reporting import tables
 
 OUTPUT = "report.html"
 
@@ -26,7 +26,7 @@ def headline(result: dict[str, Any]) -> str:
 
 
 def write(folder: Path, result: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
-    from mldg_tf.study import plots
+    from mldg_tf.reporting import plots
 
     metric, selected = result["metric"], [record for record in records if record["selected"]]
     label, scale = tables.metric_label(metric), 100 if tables.is_percent(metric) else 1
@@ -39,7 +39,7 @@ def write(folder: Path, result: dict[str, Any], records: Sequence[dict[str, Any]
     cosines = _pivot(selected, "alignment", "mean")
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mldg_tf.study"),
+        loader=jinja2.PackageLoader("mldg_tf.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )

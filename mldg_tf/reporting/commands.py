@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.study.methods import COMMON_SETTINGS
+from mldg_tf.learners.methods import COMMON_SETTINGS
 
 _ROOT = Path(__file__).parents[2]  # A checkout has its launchers here. An install has `mldg`.
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
+from mldg_tf.learners.methods import Method
 from mldg_tf.models.mldg import MLDG
-from mldg_tf.study.methods import Method
 
 _LEARNING_RATE = 2e-5
 _SHARE = 0.2

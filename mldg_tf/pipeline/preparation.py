@@ -16,9 +16,10 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.formats.images import Images
 from mldg_tf.engine.private import layers_of
 from mldg_tf.networks import backbones, scaling, small, user
-from mldg_tf.study import frozen, probing
-from mldg_tf.study.recipe import Recipe
-from mldg_tf.study.task import Task
+from mldg_tf.pipeline import frozen
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.starts import probing
+from mldg_tf.pipeline.task import Task
 
 _MOST_VALUES_IN_MEMORY = 2**26
 _MOST_VALUES_FOR_STATISTICS = 2**26

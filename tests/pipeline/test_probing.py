@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mldg_tf.study.probing import linear_head
-from mldg_tf.study.task import Task
+from mldg_tf.pipeline.starts.probing import linear_head
+from mldg_tf.pipeline.task import Task
 from tests.samples import blobs
 
 X, Y, _ = blobs(each=1000)

@@ -12,11 +12,12 @@ from mldg_tf.data import names, reading
 from mldg_tf.data.dataset import Dataset, take
 from mldg_tf.data.options import ONLY_DOMAIN
 from mldg_tf.errors import MissingColumnError, UserError, listing
+from mldg_tf.pipeline import metrics
+from mldg_tf.pipeline.task import Task
 from mldg_tf.serving.exported import Exported
-from mldg_tf.study import metrics, scoring
-from mldg_tf.study.policy_evaluation import evaluate_policy
+from mldg_tf.study import scoring
 from mldg_tf.study.run_folder import RunFolder
-from mldg_tf.study.task import Task
+from mldg_tf.workflows.evaluate_policy import evaluate_policy
 
 _POLICY_OPTIONS = {"environment", "parameters", "episodes", "seed"}
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mldg_tf.study.metrics import METRICS
+from mldg_tf.pipeline.metrics import METRICS
 
 Table = tuple[str, list[list[str]]]  # A caption, and rows that start with the header.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mldg_tf.engine.hooks import Callback
-from mldg_tf.study import metrics
+from mldg_tf.pipeline import metrics
 
 Scores = dict[str, dict[str, Any]]
 

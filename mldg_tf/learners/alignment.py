@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from mldg_tf import seeds
 from mldg_tf.data.batching.examples import chunked, rows_by_name
 from mldg_tf.data.names import in_order
-from mldg_tf.study.sources import Sources
+from mldg_tf.pipeline.sources import Sources
 
 MOST_DOMAINS = 12
 _EXAMPLES = 256

@@ -7,7 +7,7 @@ fine-tuning rate is too small to train the head itself.
 import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mldg_tf.study.task import Task
+from mldg_tf.pipeline.task import Task
 
 _PENALTY = 100.0
 

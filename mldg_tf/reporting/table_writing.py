@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mldg_tf import files
-from mldg_tf.study.tables import Table
+from mldg_tf.reporting.tables import Table
 
 OUTPUTS = ("runs.csv", "table.md", "table.tex")
 _LATEX = {

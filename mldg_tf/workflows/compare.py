@@ -9,26 +9,20 @@ from mldg_tf import data, files
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError, check_at_least, check_choice
-from mldg_tf.study import (
-    cluster,
-    commands,
-    report,
-    run_folder,
-    table_writing,
-    tables,
-    training,
-    verdict,
-)
-from mldg_tf.study import methods as registry
+from mldg_tf.learners import methods as registry
+from mldg_tf.learners.methods import Method
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.reporting import commands, report, table_writing, tables
+from mldg_tf.study import run_folder, verdict
 from mldg_tf.study import selection as rules
+from mldg_tf.study.executors import cluster
 from mldg_tf.study.folds import make_folds
-from mldg_tf.study.methods import Method
-from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 from mldg_tf.study.selection import Record
 from mldg_tf.study.summary import best_settings, summarise
 from mldg_tf.study.sweep import Sweep, seed_range
+from mldg_tf.workflows import train as training
 
 DEFAULT_METHODS = ("pooled", "erm", "mldg", "mldg-gc", "mldg-gn")
 BASELINE = "erm"
@@ -71,7 +65,7 @@ def compare(
         on_audit: Gets the audit, before training starts.
         binary: The command that the report names for repeating the study.
         pages: Further files to write: for each name, a function from the result to its text.
-        **recipe: See `mldg_tf.study.recipe.Recipe`.
+        **recipe: See `mldg_tf.pipeline.recipe.Recipe`.
     """
     check_choice("`selection`", selection, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)

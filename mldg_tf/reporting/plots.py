@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from mldg_tf.study import tables
+from mldg_tf.reporting import tables
 
 _STYLE: Any = {
     "text.parse_math": False,  # A name with dollar signs stays text.

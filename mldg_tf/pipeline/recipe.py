@@ -11,7 +11,7 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.formats.images import Images
 from mldg_tf.errors import UserError, check_at_least, check_choice, check_range
 from mldg_tf.networks import backbones, small, user
-from mldg_tf.study import metrics
+from mldg_tf.pipeline import metrics
 
 CHECKPOINTS = 10
 MOST_IMAGE_SIZE = 1024

@@ -13,12 +13,14 @@ import tensorflow as tf
 from mldg_tf import callbacks, data, files, progress, seeds
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.engine import replicas
+from mldg_tf.engine import devices, replicas
 from mldg_tf.errors import UserError
+from mldg_tf.learners import methods
+from mldg_tf.pipeline import metrics
+from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.serving import export, exported
-from mldg_tf.study import devices, methods, metrics, run_folder
+from mldg_tf.study import run_folder
 from mldg_tf.study.folds import make_folds
-from mldg_tf.study.recipe import Recipe
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Job, Runner
 
@@ -44,7 +46,7 @@ def train(
 
     Args:
         dataset: A `Dataset`, or a name or path for `mldg_tf.data.load`.
-        method: A key of `mldg_tf.study.methods.METHODS`.
+        method: A key of `mldg_tf.learners.methods.METHODS`.
         variant: For "mldg": "vanilla", "gc" or "gn".
         target: The domain to hold out of the exported model. Without it, folds estimate the
             score on an unseen domain, and the exported model trains on all domains.
@@ -55,7 +57,7 @@ def train(
         output_dir: By default a new folder under `runs/`.
         overwrite: Whether a finished run there may be replaced.
         on_audit: Gets the audit, before training starts.
-        **recipe: See `mldg_tf.study.recipe.Recipe`. It also takes `learning_rate`, and the
+        **recipe: See `mldg_tf.pipeline.recipe.Recipe`. It also takes `learning_rate`, and the
             arguments of `MLDG`.
     """
     seeds.check(seed)

@@ -1,0 +1,1 @@
+"""From `Sources` to `Fitted`."""

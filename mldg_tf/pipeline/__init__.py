@@ -1,0 +1,1 @@
+"""From a `Dataset` to `Sources`, and from `Fitted` members to a `Trained` model."""

@@ -1,0 +1,1 @@
+"""One file for each public verb, and the driver that they share."""
