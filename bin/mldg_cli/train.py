@@ -29,10 +29,10 @@ def main() -> None:
 
     import mldg_tf
     from mldg_cli import printing
-    from mldg_tf.engine import devices
+    from mldg_tf.engine import replicas
     from mldg_tf.learners import methods
 
-    strategy = devices.make_strategy(flags.FLAGS.strategy)
+    strategy = replicas.make_strategy(flags.FLAGS.strategy)
     result = mldg_tf.train(
         options.dataset(),
         strategy=strategy,

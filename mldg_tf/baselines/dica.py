@@ -80,7 +80,7 @@ class DICA(WithParts, ERM):
         parts.projection.build((None, *sizes["shape"]))
 
     def prepare(self, batch: Any) -> None:
-        examples = self._session.examples
+        examples = self.fitting.examples
         if examples is None:
             raise UserError("DICA needs all the examples at once: give it arrays, not `episodes`.")
         classes = class_indices(examples.y, "DICA")

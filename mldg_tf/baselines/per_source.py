@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from mldg_tf.baselines.dann import domain_head
-from mldg_tf.data.batching.episodes import map_arrays
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError
 from mldg_tf.models.auxiliary import Parts, WithParts
 from mldg_tf.models.batch_loss import BatchLoss

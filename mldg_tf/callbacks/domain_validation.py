@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mldg_tf.data.batching.examples import rows_by_name
+from mldg_tf.engine import private
 from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import UserError, check_choice
 
@@ -55,8 +56,7 @@ class DomainValidation(Callback):
         modes = {}
         for group in self.model.metrics:
             for metric in getattr(group, "metrics", None) or [group]:
-                direction = "down" if metric.name.endswith("loss") else None
-                # Keras's own callbacks read this attribute for `mode="auto"`.
-                if direction := getattr(metric, "_direction", None) or direction:
+                by_name = "down" if metric.name.endswith("loss") else None
+                if direction := private.direction(metric) or by_name:
                     modes[metric.name] = "max" if direction == "up" else "min"
         return {**modes, **self.modes}

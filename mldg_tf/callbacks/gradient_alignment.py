@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import seeds
-from mldg_tf.data.batching.episodes import map_arrays
 from mldg_tf.engine.hooks import Callback
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least
 from mldg_tf.meta.derivatives import cosine, dot, value_and_grad
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from mldg_tf.engine import convolution
 from mldg_tf.engine.intercepting import replaced_calls
-from mldg_tf.engine.private import layers_of
+from mldg_tf.engine.private import layers_of, profiles
 
 _MOST_STEPS = 64
 _MOST_BYTES = 32 * 2**20
@@ -56,7 +56,7 @@ def _needs_every_batch(callback: keras.callbacks.Callback) -> bool:
     if type(callback) in (stock.ModelCheckpoint, stock.BackupAndRestore):
         return callback.save_freq != "epoch"
     if type(callback) is stock.TensorBoard:
-        return callback.update_freq != "epoch" or callback._should_trace
+        return callback.update_freq != "epoch" or profiles(callback)
     if type(callback) in (stock.ProgbarLogger, stock.TerminateOnNaN):
         return False
     overrides = any(

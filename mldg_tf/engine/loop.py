@@ -4,48 +4,80 @@ Keras's own runs past the end of an epoch when steps are grouped, fetches each b
 compiled program, which costs more than a small network's whole step, and fails on several workers.
 """
 
+import dataclasses
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.engine import execution, programs, replicas
+from mldg_tf.engine import execution, private, programs, replicas
 from mldg_tf.engine.hooks import Callback
 from mldg_tf.errors import DivergedError, UserError, check_at_least
 
 _MOST_RUNNERS = 8
 
 
-class Session:
-    """What a compiled model keeps between calls, unseen by the tracking and saving of Keras."""
+@dataclasses.dataclass(eq=False)
+class Compiled:
+    """What a model keeps from one `compile` to the next, unseen by Keras's tracking and saving."""
 
-    def __init__(self) -> None:
-        self.xla: bool | str = "auto"
-        self.chosen_xla: bool | None = None
-        self.steps_per_execution: int | str = "auto"
-        self.runners: dict[Any, programs.StepRunner] = {}
-        self.checked = False
+    xla: bool | str = "auto"
+    steps_per_execution: int | str = "auto"
+    chosen_xla: bool | None = None
+    restored: bool = False  # Whether a file has just given the model its state.
+    runners: dict[Any, programs.StepRunner] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         self.span = tf.Variable([0, 1], dtype=tf.int64, trainable=False)  # First step and length.
-        self.head: Any = None
-        self.predictions: Any = None  # For two examples.
-        # For measured settings: the traced gradient, what they suit, and whether a file gave them.
-        self.gradients: dict[Any, Any] = {}
-        self.measured_for: Any = None
-        self.restored = False
-        # Only during `fit`.
-        self.loop: Any = None
-        self.episodes: Any = None
-        self.validation: Any = None
-        self.examples: Any = None
 
-    def choose_xla(self, model: keras.Model, xla: bool) -> None:
+    def choose_xla(self, model: Any, xla: bool) -> None:
         """Sets `jit_compile`, unless the user has."""
         set_by_user = self.xla != "auto" or self.chosen_xla not in (None, model.jit_compile)
         if not set_by_user and not model.run_eagerly:
             model.jit_compile = xla
             self.chosen_xla = model.jit_compile
+
+
+class Batches(Protocol):
+    """What the loop needs of the data."""
+
+    steps_per_epoch: int | None
+
+    @property
+    def layout(self) -> Any: ...
+
+    def block(self, seed: int, first_step: int, count: int) -> Any: ...
+
+
+class Steppable(private.Model):
+    """What the loop needs of a model, beyond what Keras gives."""
+
+    compiled_as: Compiled
+    clock: keras.Variable  # The seed, and the steps taken.
+    measured: frozenset[str]  # The settings that `adjust` sets.
+    setting_variables: dict[str, keras.Variable]
+    jit_compile: bool
+
+    @property
+    def seed(self) -> int:
+        return int(self.clock.numpy()[0])
+
+    @property
+    def steps_taken(self) -> int:
+        return int(self.clock.numpy()[1])
+
+    def adjust(self, step: int) -> int:
+        """Sets the measured settings before a step. Returns how many steps may follow at once."""
+        return sys.maxsize
+
+    def training_logs(self) -> dict[str, tf.Tensor]:
+        return self.get_metrics_result()
+
+    def steps_to_group(self, sample: Any, callbacks: list[Any]) -> int:
+        raise NotImplementedError
 
 
 def callback_list(callbacks: Any) -> list[keras.callbacks.Callback]:
@@ -57,8 +89,8 @@ class Loop:
 
     def __init__(
         self,
-        model: Any,
-        session: Session,
+        model: Steppable,
+        batches: Batches,
         sample: Any,
         *,
         epochs: int,
@@ -69,10 +101,10 @@ class Loop:
         validate: Callable[[int, keras.callbacks.CallbackList], dict[str, Any]],
     ):
         check_at_least(1, steps_per_epoch=steps_per_epoch)
-        self._steps = steps_per_epoch or model.episodes.steps_per_epoch
-        if self._steps is None:
+        self._steps = steps_per_epoch or batches.steps_per_epoch or 0
+        if not self._steps:
             raise UserError("The size of the data is unknown, so `fit` needs `steps_per_epoch`.")
-        self._model, self._session, self._sample = model, session, sample
+        self._model, self._batches, self._sample = model, batches, sample
         self._epochs, self.first_epoch, self._validate = epochs, initial_epoch, validate
         self.hooks = keras.callbacks.CallbackList(
             callback_list(callbacks),
@@ -90,8 +122,8 @@ class Loop:
         model, hooks = self._model, self.hooks
         model.stop_training = False
         hooks.on_train_begin()
-        first = model._initial_epoch or self.first_epoch  # Keras's BackupAndRestore sets that.
-        self._session.span.assign(
+        first = model.restored_epoch() or self.first_epoch
+        model.compiled_as.span.assign(
             [model.steps_taken - first * self._steps, self._epochs * self._steps]
         )
         for epoch in range(first, self._epochs):
@@ -115,15 +147,18 @@ class Loop:
             until_next_adjustment = model.adjust(first_step + done)
             count = min(runner.size, self._steps - done, until_next_adjustment)
             self.hooks.on_train_batch_begin(done)
-            block = model.episodes.block(seed, first_step + done, count)
+            block = self._batches.block(seed, first_step + done, count)
             try:
                 logs = runner(block, count)
             except tf.errors.InvalidArgumentError as error:
                 # A loss, metric or layer that XLA lacks is found on compiling, before any step.
-                if "unsupported operations" not in error.message or not self._session.chosen_xla:
+                if (
+                    "unsupported operations" not in error.message
+                    or not model.compiled_as.chosen_xla
+                ):
                     raise
-                self._session.choose_xla(model, False)
-                self._session.xla = False
+                model.compiled_as.choose_xla(model, False)
+                model.compiled_as.xla = False
                 runner = self._runner()
                 logs = runner(block, count)
             done += count
@@ -144,18 +179,22 @@ class Loop:
             return
         floats = [a for a in keras.tree.flatten(block) if a is not None and a.dtype.kind == "f"]
         if all(np.isfinite(array).all() for array in floats):
-            knobs = " or ".join(["the learning rate", *model.settings])
+            knobs = " or ".join(["the learning rate", *model.setting_variables])
             cause = f"The data is finite: scale it, or lower {knobs}"
         else:
             cause = "The inputs, targets or weights of a batch hold NaN or infinite values"
         raise DivergedError(f"{what} by step {model.steps_taken}. {cause}.")
 
     def _runner(self) -> programs.StepRunner:
-        model, session, strategy = self._model, self._session, self._model.distribute_strategy
+        model, compiled, strategy = (
+            self._model,
+            self._model.compiled_as,
+            self._model.distribute_strategy,
+        )
         on_replicas, size = strategy.num_replicas_in_sync > 1, model.steps_per_execution
         if on_replicas:
             size = 1  # Replicas cannot meet inside a compiled loop.
-        elif session.steps_per_execution == "auto" and size == 1:
+        elif compiled.steps_per_execution == "auto" and size == 1:
             size = model.steps_to_group(self._sample, self.hooks.callbacks)
         in_step = tuple(c for c in self.hooks.callbacks if getattr(c, "runs_in_step", False))
 
@@ -176,15 +215,15 @@ class Loop:
         key = (
             size,
             in_step,
-            model.episodes.layout,
+            self._batches.layout,
             tuple(map(id, model.trainable_weights)),
             xla,
             eager,
         )
-        if key not in session.runners:
-            if len(session.runners) == _MOST_RUNNERS:
-                del session.runners[next(iter(session.runners))]
-            session.runners[key] = programs.StepRunner(
+        if key not in compiled.runners:
+            if len(compiled.runners) == _MOST_RUNNERS:
+                del compiled.runners[next(iter(compiled.runners))]
+            compiled.runners[key] = programs.StepRunner(
                 step, model.training_logs, size, xla=xla, eager=eager, on_replicas=on_replicas
             )
-        return session.runners[key]
+        return compiled.runners[key]

@@ -11,7 +11,11 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.eager import context as eager_context
 
 from mldg_tf import turns
-from mldg_tf.data.batching.episodes import map_arrays
+
+
+def map_arrays(function: Any, *nests: Any) -> Any:
+    """Applies a function to the arrays of a batch, leaving its absent parts absent."""
+    return keras.tree.map_structure(lambda *a: None if a[0] is None else function(*a), *nests)
 
 
 @contextlib.contextmanager

@@ -1,45 +1,14 @@
-"""One step on several devices: each gets an equal part of every domain in the batch."""
+"""One step on several devices."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batching.episodes import Episodes, map_arrays
-from mldg_tf.errors import UserError
-
-
-class Sharded(Episodes):
-    """The same global batches, as one replica sees them. A block gains an axis over replicas."""
-
-    def __init__(self, episodes: Episodes, replicas: int):
-        if episodes.per_domain % replicas:
-            fitting = episodes.domains_per_batch * replicas * (episodes.per_domain // replicas + 1)
-            raise UserError(
-                f"The {replicas} replicas must share each domain's examples equally. Received: "
-                f"{episodes.per_domain} for each domain; try batch_size={fitting}"
-            )
-        super().__init__(
-            episodes.names, episodes.domains_per_batch, episodes.per_domain // replicas, None
-        )
-        self.steps_per_epoch = episodes.steps_per_epoch
-        self.whole, self._replicas = episodes, replicas
-
-    def block(self, seed: int, first_step: int, count: int) -> Any:
-        return map_arrays(self._shard, self.whole.block(seed, first_step, count))
-
-    def sample(self, seed: int, count: int) -> Any:
-        return map_arrays(lambda a: self._shard(a)[:, 0], self.whole.sample(seed, count))
-
-    def fingerprint(self) -> str:
-        return self.whole.fingerprint()
-
-    def _shard(self, array: np.ndarray) -> np.ndarray:
-        count, _, *rest = array.shape
-        split = array.reshape(count, self.domains_per_batch, self._replicas, self.per_domain, *rest)
-        return split.swapaxes(1, 2).reshape(count, self._replicas, self.batch_size, *rest)
+from mldg_tf.engine.programs import map_arrays
+from mldg_tf.errors import UserError, check_choice
 
 
 def on_each(strategy: tf.distribute.Strategy, step: Callable[[Any], Any], batch: Any) -> None:
@@ -76,3 +45,19 @@ def scope(strategy: tf.distribute.Strategy) -> Any:
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     """Whether this process is the one that writes files."""
     return strategy.num_replicas_in_sync == 1 or strategy.extended.should_checkpoint
+
+
+def make_strategy(name: str | tf.distribute.Strategy | None) -> tf.distribute.Strategy:
+    """Returns "mirrored" over this machine's GPUs, or "multi_worker" over those in TF_CONFIG.
+
+    A multi-worker strategy must be made before TensorFlow runs any operation.
+    """
+    if name is None or isinstance(name, tf.distribute.Strategy):
+        return name or tf.distribute.get_strategy()
+    check_choice("`strategy`", name, ("mirrored", "multi_worker"))
+    if name == "mirrored":
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    if not os.environ.get("TF_CONFIG"):
+        raise UserError("strategy=multi_worker needs the cluster in the TF_CONFIG variable.")
+    return tf.distribute.MultiWorkerMirroredStrategy()

@@ -63,7 +63,8 @@ class FeatureModel(WithParts, SupervisedModel):
         }
 
     def check_network(self, batch: Any) -> None:
-        self._session.head = find_head(self, few_examples(batch)[0]["x"])[0]
+        head = find_head(self, few_examples(batch)[0]["x"])[0]
+        self._head = lambda: head  # As an attribute, Keras would save the layer twice.
 
     def run_with_features(
         self, run: Callable[[], Any], detach: bool = False
@@ -78,7 +79,7 @@ class FeatureModel(WithParts, SupervisedModel):
             seen.append(features)
             return tf.stop_gradient(features) if detach else features
 
-        with tapped([self._session.head], tap):
+        with tapped([self._head()], tap):
             result = run()
         return result, self.by_domain(tf.cast(seen[-1], self.variable_dtype))
 

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import seeds
-from mldg_tf.data.batching.episodes import map_arrays
 from mldg_tf.engine import execution, programs
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.meta import scales as meta_scales
 from mldg_tf.meta.derivatives import Loss, Weights, value_and_grad
 from mldg_tf.models.batch_loss import BatchLoss
@@ -18,6 +18,14 @@ from mldg_tf.models.normalization import live_batch_norms
 
 _BATCHES = 4
 _FIRST_GAP, _LONGEST_GAP = 64, 1024
+
+
+class Measurer:
+    """The problem that the settings were measured for, and its traced gradient."""
+
+    def __init__(self) -> None:
+        self.problem: Any = None
+        self.traced: dict[Any, Any] = {}
 
 
 def steps_until_due(step: int) -> int:

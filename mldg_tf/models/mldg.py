@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from mldg_tf.data.batching.episodes import map_arrays
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 from mldg_tf.meta.derivatives import value_and_grad
 from mldg_tf.meta.micro_batching import MicroBatched
@@ -91,15 +91,19 @@ class MLDG(MetaLearner, SupervisedModel):
         scales = {name: getattr(self, name) for name in _SCALES if getattr(self, name) != 1}
         return {**super().get_config(), **scales, "micro_batch_size": self.micro_batch_size}
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        self._measurer = measuring.Measurer()
+
     def adjust(self, step: int) -> int:
-        objective, session = get_objective(self.variant), self._session
+        objective, measurer = get_objective(self.variant), self._measurer
         if not (self.measured and objective.suited):
             return super().adjust(step)
         problem = (self.episodes.names, self.episodes.layout, *map(id, self.adapted_variables()))
-        is_new = session.measured_for != problem and not session.restored
-        session.measured_for, session.restored = problem, False
+        is_new = measurer.problem != problem and not self.compiled_as.restored
+        measurer.problem, self.compiled_as.restored = problem, False
         if is_new or measuring.steps_until_due(step) == 0:
-            if scales := measuring.scales(self, session.gradients, step):
+            if scales := measuring.scales(self, measurer.traced, step):
                 alpha, beta = objective.suited(scales)
                 self._assign_measured(alpha=alpha * self.alpha_scale, beta=beta * self.beta_scale)
             elif step == 0:  # Nothing of an earlier run may stay.

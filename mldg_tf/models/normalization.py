@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from mldg_tf.engine.intercepting import replaced_calls
-from mldg_tf.engine.private import layers_of
+from mldg_tf.engine.private import layers_of, moments
 
 
 def live_batch_norms(network: keras.Model) -> list[keras.Layer]:
@@ -35,7 +35,7 @@ class SourceStatistics:
         ) -> Any:
             if training:
                 exact = tf.cast(inputs, layer.variable_dtype)
-                self._moments.setdefault(id(layer), []).append(layer._moments(exact, mask))
+                self._moments.setdefault(id(layer), []).append(moments(layer, exact, mask))
             return own(inputs, training=training, mask=mask)
 
         return replaced_calls([] if self._moments else self._layers, record)

@@ -1,8 +1,8 @@
 """The Keras base class: wrapping a network, saving and settings."""
 
+import dataclasses
 import inspect
 import random
-import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,9 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batching.episodes import Episodes, map_arrays
+from mldg_tf.data.batching.examples import Examples
+from mldg_tf.data.batching.sharded import Sharded
 from mldg_tf.engine import execution, loop, replicas
 from mldg_tf.engine.hooks import Callback
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 
 
@@ -40,7 +42,17 @@ class Setting:
         model.measured -= {self.name}
 
 
-class SteppedModel(keras.Model):
+@dataclasses.dataclass(eq=False)
+class Fit:
+    """What a model holds only during `fit`, unseen by Keras's tracking and saving."""
+
+    episodes: Any = None
+    examples: Examples | None = None  # What the episodes draw from, if that is arrays.
+    validation: Examples | None = None
+    running: loop.Loop | None = None
+
+
+class SteppedModel(loop.Steppable):
     """Trains `network` in place on episodes. A subclass gives `train_step`.
 
     All randomness in training is a function of `seed` and of the number of steps taken.
@@ -52,20 +64,19 @@ class SteppedModel(keras.Model):
     needs_classes: ClassVar[bool] = False
     needs_flat_inputs: ClassVar[bool] = False
     runs_on_replicas: ClassVar[bool] = False
-    jit_compile: bool
 
     def __init__(self, network: keras.Model, *, seed: int | None = None, **kwargs: Any):
         if not isinstance(network, keras.Model):
             raise UserError(f"`network` must be a Keras model. Received: {network!r}")
         super().__init__(**{"dtype": network.dtype_policy, "autocast": False, **kwargs})
         self.network = network
-        self.setting_variables: dict[str, keras.Variable] = {}
-        self.measured: frozenset[str] = frozenset()  # The settings that `adjust` sets.
-        self.clock = self.add_state("clock", (2,), "int64")  # The seed, and the steps taken.
+        self.setting_variables = {}
+        self.measured = frozenset()
+        self.clock = self.add_state("clock", (2,), "int64")
         # `keras.utils.set_random_seed` seeds Python's generator.
         self.clock.assign([random.randrange(2**31) if seed is None else seed, 0])
         self.seed_was_drawn = seed is None
-        self._session = loop.Session()
+        self.compiled_as, self.fitting = loop.Compiled(), Fit()
         self.built = network.built
 
     @classmethod
@@ -103,17 +114,9 @@ class SteppedModel(keras.Model):
         return {name: getattr(self, name) for name in self.setting_variables}
 
     @property
-    def seed(self) -> int:
-        return int(self.clock.numpy()[0])
-
-    @property
-    def steps_taken(self) -> int:
-        return int(self.clock.numpy()[1])
-
-    @property
     def episodes(self) -> Any:
         """The training data of the `fit` in progress."""
-        return self._session.episodes
+        return self.fitting.episodes
 
     @property
     def loss_mean(self) -> keras.metrics.Mean:
@@ -170,14 +173,13 @@ class SteppedModel(keras.Model):
         group = 1 if steps_per_execution == "auto" else int(steps_per_execution)
         check_at_least(1, steps_per_execution=group)
         super().compile(*args, steps_per_execution=group, jit_compile=jit_compile, **kwargs)
-        self._session = loop.Session()
-        self._session.xla, self._session.steps_per_execution = jit_compile, steps_per_execution
-        self._session.choose_xla(self, self.prefers_xla())
+        self.compiled_as, self.is_prepared = loop.Compiled(jit_compile, steps_per_execution), False
+        self.compiled_as.choose_xla(self, self.prefers_xla())
 
     def get_compile_config(self) -> dict[str, Any]:
         # Saving "auto" lets the machine that loads the model choose for itself.
         config = super().get_compile_config()
-        asked = self._session
+        asked = self.compiled_as
         return config and {
             **config,
             "jit_compile": asked.xla,
@@ -186,7 +188,7 @@ class SteppedModel(keras.Model):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
-        self._session.restored = True
+        self.compiled_as.restored = True
         if self.built and self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
@@ -205,7 +207,7 @@ class SteppedModel(keras.Model):
 
     def progress(self) -> tf.Tensor:
         """Returns the share of this `fit` that is done, inside the compiled step."""
-        first, length = tf.unstack(self._session.span)
+        first, length = tf.unstack(self.compiled_as.span)
         return tf.cast((self.clock.value[1] - first) / length, self.variable_dtype)
 
     def noise_seed(self, stream: int | tf.Tensor) -> tf.Tensor:
@@ -223,44 +225,41 @@ class SteppedModel(keras.Model):
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
 
-    def adjust(self, step: int) -> int:
-        """Sets the measured settings before a step. Returns how many steps may follow at once."""
-        return sys.maxsize
-
     def before_fit(self, callbacks: Any) -> None:
-        self._assert_compile_called("fit")
+        self.check_compiled()
         for callback in loop.callback_list(callbacks):
             if isinstance(callback, Callback):
                 callback.before_fit(self)
 
-    def run_epochs(self, episodes: Episodes, **options: Any) -> keras.callbacks.History:
-        """Prepares for these episodes and trains. `options` are those of `loop.Loop`."""
-        self.check_domains(episodes.names)
+    def run_epochs(self, fit: Fit, **options: Any) -> keras.callbacks.History:
+        """Prepares for the episodes of `fit` and trains. `options` are those of `loop.Loop`."""
+        self.check_domains(fit.episodes.names)
         if (count := self.distribute_strategy.num_replicas_in_sync) > 1:
             if not self.runs_on_replicas:
                 raise UserError(
                     f"{type(self).__name__} runs on one device. ERM and MLDG run on several."
                 )
-            episodes = replicas.Sharded(episodes, count)
-        self._session.episodes = episodes
+            fit.episodes = Sharded(fit.episodes, count)
+        self.fitting = fit
         try:
-            sample = map_arrays(lambda a: a[0], episodes.sample(self.seed, 1))
+            sample = map_arrays(lambda a: a[0], fit.episodes.sample(self.seed, 1))
             with self.scope():
                 self.prepare(sample)
-            self._session.choose_xla(self, self.prefers_xla())  # There may be more layers now.
-            self._session.loop = loop.Loop(self, self._session, sample, **options)
-            return self._session.loop.run()
+            self.compiled_as.choose_xla(self, self.prefers_xla())  # There may be more layers now.
+            fit.running = loop.Loop(self, fit.episodes, sample, **options)
+            return fit.running.run()
         finally:
-            self._session.episodes = self._session.validation = self._session.loop = None
+            self.fitting = Fit()
 
     @property
     def running_callbacks(self) -> list[keras.callbacks.Callback]:
-        return self._session.loop.hooks.callbacks
+        return self.fitting.running.hooks.callbacks if self.fitting.running else []
 
     def resume_at(self, epoch: int, stopped: bool) -> None:
         """Lets a callback move the first epoch of the `fit` that is beginning."""
-        self._session.loop.first_epoch, self.stop_training = epoch, stopped
-        self._session.restored = True
+        assert self.fitting.running is not None
+        self.fitting.running.first_epoch, self.stop_training = epoch, stopped
+        self.compiled_as.restored = True
 
     def scope(self) -> Any:
         """The distribution strategy's scope, in which the model's variables must be made."""
@@ -269,9 +268,6 @@ class SteppedModel(keras.Model):
     @property
     def is_chief(self) -> bool:
         return replicas.is_chief(self.distribute_strategy)
-
-    def training_logs(self) -> dict[str, tf.Tensor]:
-        return self.get_metrics_result()
 
     def prefers_xla(self) -> bool:
         # XLA cannot reach a variable that lives on several devices.

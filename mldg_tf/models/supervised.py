@@ -8,15 +8,16 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf.data.batching import splits
-from mldg_tf.data.batching.episodes import ArrayEpisodes, Episodes, map_arrays
+from mldg_tf.data.batching.episodes import ArrayEpisodes, Episodes
 from mldg_tf.data.batching.examples import Examples, strata_of
 from mldg_tf.data.batching.weighting import ClassWeighted
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError
 from mldg_tf.meta.derivatives import Weights
 from mldg_tf.models import class_check
 from mldg_tf.models.batch_loss import BatchLoss, scratch_scope
 from mldg_tf.models.normalization import SourceStatistics
-from mldg_tf.models.stepped import SteppedModel
+from mldg_tf.models.stepped import Fit, SteppedModel
 
 _DEFAULT_BATCH_SIZE = 32
 
@@ -27,7 +28,7 @@ class SupervisedModel(SteppedModel):
     @property
     def validation(self) -> Examples | None:
         """The validation examples of the `fit` in progress, if their domains are known."""
-        return self._session.validation
+        return self.fitting.validation
 
     def fit(
         self,
@@ -81,7 +82,7 @@ class SupervisedModel(SteppedModel):
                 domains_per_batch=domains_per_batch,
                 validation_split=validation_split or None,
             )
-            episodes, self._session.examples = x, None
+            episodes, examples = x, None
         else:
             examples = Examples.of(x, y, sample_weight, domains)
             if validation_split and validation_data is None:
@@ -92,12 +93,11 @@ class SupervisedModel(SteppedModel):
                 validation_data = validation.arrays()
             size = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
             episodes = self.make_episodes(examples, size, domains_per_batch)
-            self._session.examples = examples
         if class_weight is not None:
             episodes = ClassWeighted(episodes, class_weight)
 
         def validate(epoch: int, hooks: keras.callbacks.CallbackList) -> dict[str, Any]:
-            if validation_data is None or not self._should_eval(epoch, validation_freq):
+            if validation_data is None or not self.validates_after(epoch, validation_freq):
                 return {}
             val_x, val_y, val_weight = keras.utils.unpack_x_y_sample_weight(validation_data)
             scores = self.evaluate(
@@ -111,9 +111,8 @@ class SupervisedModel(SteppedModel):
             )
             return {f"val_{name}": score for name, score in scores.items()}
 
-        self._session.validation = validation
         return self.run_epochs(
-            episodes,
+            Fit(episodes, examples, validation),
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
             initial_epoch=initial_epoch,
@@ -131,7 +130,7 @@ class SupervisedModel(SteppedModel):
         logs = {
             name: values[0] for name, values in history.history.items() if name not in self.measured
         }
-        return logs if return_dict else self._flatten_metrics_in_order(logs)
+        return logs if return_dict else self.in_metric_order(logs)
 
     def make_episodes(
         self, examples: Examples, batch_size: int, domains_per_batch: int | None
@@ -142,25 +141,21 @@ class SupervisedModel(SteppedModel):
         self(few_examples(batch)[0]["x"])
 
     def prepare(self, batch: Any) -> None:
-        session = self._session
-        if not session.checked:
-            session.predictions = self(few_examples(batch)[0]["x"])
-        examples, session.examples = session.examples, None
-        labels = batch[1] if examples is None else examples.y
-        class_check.check(
-            self.loss, labels, session.predictions, getattr(self.network, "output_names", ())
-        )
-        if not session.checked:
-            self._build_and_check(batch, session.predictions)
-            session.checked = True
+        examples, names = self.fitting.examples, getattr(self.network, "output_names", ())
+        if not self.is_prepared:
+            predictions = self(few_examples(batch)[0]["x"])
+            self._outputs = lambda: predictions  # A closure is hidden from Keras's tracking.
+        class_check.check(self.loss, examples.y if examples else batch[1], self._outputs(), names)
+        if not self.is_prepared:
+            self._build_and_check(batch, self._outputs())
+            self.is_prepared = True
         super().prepare(batch)
 
     def _build_and_check(self, batch: Any, predictions: Any) -> None:
         inputs, y, weight = few_examples(batch)
         with scratch_scope(self):  # Builds the loss and the metrics, and updates nothing.
             self.compute_loss(inputs["x"], y, predictions, weight, training=False)
-            if self._compile_metrics is not None and not self._compile_metrics.built:
-                self._compile_metrics.build(y, predictions)
+            self.build_metrics(y, predictions)
         if not self.trainable_weights:
             raise UserError("The network has no trainable weights.")
         if self.distribute_strategy.num_replicas_in_sync > 1:
@@ -192,11 +187,6 @@ class SupervisedModel(SteppedModel):
             self.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy
         )
         return {name: value[None] for name, value in logs.items()} if across_workers else logs
-
-    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        # After `prepare` all is built, and Keras's own attempt fails on several workers.
-        if not self._session.checked:
-            super()._maybe_symbolic_build(*args, **kwargs)
 
     def by_domain(self, values: tf.Tensor) -> tf.Tensor:
         """Reshapes a batch's [examples, ...] to [domains, examples of each, ...]."""

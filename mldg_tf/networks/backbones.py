@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from mldg_tf.engine.private import layers_of
+from mldg_tf.engine import hub
 from mldg_tf.errors import UserError, listing
 from mldg_tf.networks import alexnet
 from mldg_tf.networks.augmentation import Augmentation, TokenSampling
@@ -19,8 +19,6 @@ HANDLES = {
     "resnet50": "hf://timm/resnet50.a1_in1k",
 }
 IMAGE_SIZE = 224
-_TRANSFORMER_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
-_LAST_BLOCKS = 4
 _TOKEN_SHARE = 0.5
 
 
@@ -47,15 +45,14 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
         return model
     shape = (image_size, image_size, 3)
     backbone, scale, offset = _load(HANDLES.get(name, name), shape)
-    _set_trainable(backbone, tune)
+    hub.set_trainable(backbone, tune)
     pixels = keras.Input(shape, name="pixels")
     scaled = keras.layers.Rescaling(scale, offset)(pixels)
     outputs = backbone(keras.tree.map_structure(lambda _: scaled, backbone.input))
     if len(getattr(outputs, "shape", ())) == 4:
         features = keras.layers.GlobalAveragePooling2D()(outputs)
     elif len(getattr(outputs, "shape", ())) == 3:
-        first_patch = 1 + getattr(backbone, "num_register_tokens", 0)
-        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, first_patch:])
+        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, hub.special_tokens(backbone) :])
         features = keras.layers.Concatenate()([outputs[:, 0], patches])
     else:
         raise UserError(f"Backbone {name!r} gives neither a feature map nor tokens.")
@@ -72,44 +69,13 @@ def parts(name: str, image_size: int, tune: str) -> tuple[keras.Model | None, ke
     if tune == "none":
         return whole, None
     pixels, rescaling, backbone, *_ = whole.layers
-    if tune == "last" and type(backbone).__name__ == "DINOV2Backbone":
-        return _cut_at_tokens(pixels.output, rescaling, backbone)
+    if tune == "last" and hub.can_be_cut(backbone):
+        tokens, last = hub.cut_at_tokens(backbone, rescaling(pixels.output))
+        # The cache stores float16, and an export should see the same numbers.
+        frozen = keras.Model(pixels.output, keras.ops.cast(tokens, "float16"), name="trunk")
+        sampling = TokenSampling(hub.special_tokens(backbone), _TOKEN_SHARE)
+        return frozen, keras.Sequential([keras.Input(tokens.shape[1:]), sampling, last])
     return None, keras.Sequential([keras.Input(whole.input.shape[1:]), Augmentation(), whole])
-
-
-def _cut_at_tokens(
-    pixels: keras.KerasTensor, rescaling: keras.Layer, backbone: keras.Model
-) -> tuple[keras.Model, keras.Model]:
-    x, blocks = pixels, backbone.encoder.layers
-    for layer in [rescaling, backbone.embeddings, *blocks[:-_LAST_BLOCKS]]:
-        x = layer(x)
-    # The cache stores float16, and an export should see the same numbers.
-    frozen = keras.Model(pixels, keras.ops.cast(x, "float16"), name="trunk")
-    sampling = [
-        keras.Input(x.shape[1:]),
-        TokenSampling(1 + backbone.num_register_tokens, _TOKEN_SHARE),
-    ]
-    x = tokens = keras.Input((None, x.shape[-1]))
-    for block in blocks[-_LAST_BLOCKS:-1]:
-        x = block(x)
-    x = backbone.layernorm(_class_token_after(blocks[-1], x))
-    last = keras.Model(tokens, x[:, 0], name="last-blocks")
-    return frozen, keras.Sequential([*sampling, last])
-
-
-def _class_token_after(block: keras.Layer, tokens: keras.KerasTensor) -> keras.KerasTensor:
-    """Returns `block(tokens)[:, :1]` for a sixth of the work: patches are only keys and values.
-
-    It leaves out the dropout on the block's two branches, whose rate is 0 in every preset.
-    """
-    normed = block.norm1(tokens)
-    attended = block.attention.attention(normed[:, :1], normed)
-    x = tokens[:, :1] + block.layer_scale1(attended)
-    return x + block.layer_scale2(block.mlp(block.norm2(x)))
-
-
-def has_attention(model: keras.Model) -> bool:
-    return any(type(layer).__name__ in _TRANSFORMER_BLOCKS for layer in layers_of(model))
 
 
 def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, Any]:
@@ -144,32 +110,3 @@ def _transformers_scaling(handle: str) -> tuple[list[float], list[float]]:
     config = json.loads(path.read_text())
     mean, deviation = np.array(config["image_mean"]), np.array(config["image_std"])
     return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
-
-
-def _set_trainable(backbone: keras.Model, tune: str) -> None:
-    backbone.trainable = tune != "none"
-    layers = layers_of(backbone)[1:]
-    if tune == "last":
-        stage = {id(inner) for layer in _last_stage(backbone) for inner in layers_of(layer)}
-        for layer in layers:
-            # A layer that holds part of the last stage must stay trainable itself.
-            if not any(id(inner) in stage for inner in layers_of(layer)):
-                layer.trainable = False
-    for layer in layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.trainable = False
-        # DINOv2 interpolates its position embeddings anew on loading, so changes would be lost.
-        if hasattr(layer, "interpolated_position_embeddings"):
-            layer.position_embeddings.trainable = False
-            layer.interpolated_position_embeddings.trainable = False
-
-
-def _last_stage(backbone: keras.Model) -> list[keras.Layer]:
-    blocks = [a for a in layers_of(backbone) if type(a).__name__ in _TRANSFORMER_BLOCKS]
-    if blocks:
-        blocks.sort(key=lambda block: int(block.name.rpartition("_")[2]))
-        return blocks[-_LAST_BLOCKS:]
-    levels = list(getattr(backbone, "pyramid_outputs", {}).values())
-    if len(levels) < 2:
-        raise UserError(f"The last stage of {backbone.name} is unknown. Use tune=none or tune=all.")
-    return keras.Model(levels[-2], backbone.output).layers

@@ -13,8 +13,8 @@ from mldg_tf.data import cache
 from mldg_tf.data.batching.examples import chunk_size
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.formats.images import Images
+from mldg_tf.engine import hub
 from mldg_tf.engine.private import layers_of
-from mldg_tf.networks import backbones
 
 _BATCH = 16
 
@@ -49,7 +49,7 @@ def of_tokens(blocks: keras.Model, tokens: np.ndarray, key: str) -> np.ndarray:
 
 def compiled(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     """Returns the model as a fast function of one batch."""
-    xla = bool(tf.config.get_visible_devices("GPU")) or backbones.has_attention(model)
+    xla = bool(tf.config.get_visible_devices("GPU")) or hub.has_attention(model)
     run = tf.function(lambda x: model(x, training=False), jit_compile=xla, autograph=False)
 
     def outputs(batch: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mldg_tf.data.batching.episodes import map_arrays
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, check_choice
-from mldg_tf.models.stepped import SteppedModel
+from mldg_tf.models.stepped import Fit, SteppedModel
+from mldg_tf.networks import saving
 from mldg_tf.rl import playing
 from mldg_tf.rl.algorithm import Algorithm, Chooser
 from mldg_tf.rl.environments import Environments, Factory
@@ -21,7 +22,6 @@ from mldg_tf.rl.q_learning import QLearning
 from mldg_tf.rl.reinforce import Reinforce
 from mldg_tf.rl.rollout import Rollout, roll_out
 from mldg_tf.rl.spaces import Actions
-from mldg_tf.serving import export
 
 _ALGORITHMS = {"reinforce": Reinforce, "q_learning": QLearning}
 _STEPS_PER_CALL = 10
@@ -104,7 +104,7 @@ class Agent(SteppedModel):
 
         try:
             return self.run_epochs(
-                self.make_episodes(sources, episodes_per_domain, domains_per_batch),
+                Fit(self.make_episodes(sources, episodes_per_domain, domains_per_batch)),
                 epochs=epochs,
                 steps_per_epoch=steps_per_epoch,
                 initial_epoch=initial_epoch,
@@ -152,7 +152,7 @@ class Agent(SteppedModel):
         It replaces an earlier export, and refuses a folder that holds anything else.
         """
         path = Path(filepath).expanduser()
-        if path.exists() and not (path / export.DESCRIPTION).exists() and any(path.iterdir()):
+        if path.exists() and not (path / saving.DESCRIPTION).exists() and any(path.iterdir()):
             raise UserError(f"{path} holds other files, which an export would delete.")
         policy = self.policy(self._memory.actions())
         (spec,), _ = policy.structured_input_signature
@@ -161,7 +161,7 @@ class Agent(SteppedModel):
         )
         about = {"inputs": "observations", **(self._memory.trained_in or {}), **description}
         signatures = {"serving_default": signature.get_concrete_function(spec)}
-        export.save(self.network, signatures, about, path)
+        saving.save(self.network, signatures, about, path)
 
     def remember(self, sources: Environments) -> None:
         """Notes the spaces and the sources, which `act` and `export` need. `fit` does this."""

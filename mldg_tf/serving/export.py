@@ -6,10 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf import files
-from mldg_tf.networks import pixels
-
-DESCRIPTION = Path("assets.extra", "mldg_tf.json")
+from mldg_tf.networks import pixels, saving
 
 
 def export(model: keras.Model, description: dict[str, Any], path: Path) -> None:
@@ -38,19 +35,7 @@ def export(model: keras.Model, description: dict[str, Any], path: Path) -> None:
         signatures = {"serving_default": _signature(answer, named)}
     else:
         signatures = {"serving_default": _signature(answer, tf.TensorSpec(specs.shape, name="x"))}
-    save(model, signatures, description, path)
-
-
-def save(
-    model: keras.Model, signatures: dict[str, Any], description: dict[str, Any], path: Path
-) -> None:
-    """Writes traced signatures, the variables of the model that they call, and the description."""
-    module = tf.Module()
-    module.weights = [variable.value for variable in model.variables]
-    with files.replacing(path) as draft:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(draft), signatures, options)
-        files.write_json(draft / DESCRIPTION, description)
+    saving.save(model, signatures, description, path)
 
 
 def _signature(function: Any, spec: Any) -> Any:

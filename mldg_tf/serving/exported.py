@@ -15,8 +15,8 @@ from mldg_tf.data.dataset import Inputs
 from mldg_tf.data.formats.images import Images
 from mldg_tf.data.readers import tables
 from mldg_tf.errors import UserError, listing
+from mldg_tf.networks.saving import DESCRIPTION
 from mldg_tf.serving import inspection
-from mldg_tf.serving.export import DESCRIPTION
 
 
 class Exported:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mldg_tf import callbacks, data, files, progress, seeds
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.engine import devices, replicas
+from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
 from mldg_tf.learners import methods
 from mldg_tf.pipeline import metrics
@@ -61,7 +61,7 @@ def train(
             arguments of `MLDG`.
     """
     seeds.check(seed)
-    strategy = devices.make_strategy(strategy)
+    strategy = replicas.make_strategy(strategy)
     options = {key: recipe.pop(key) for key in methods.MLDG_OPTIONS if key in recipe}
     settings = {
         **(settings or {}),

@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 from mldg_tf import UserError
-from mldg_tf.networks import user
-from mldg_tf.serving import export
+from mldg_tf.networks import saving, user
 from mldg_tf.serving.exported import Exported
 
 
@@ -21,7 +20,7 @@ def test_a_graph_that_writes_a_file_is_not_loaded(write, tmp_path):
 
     serve = tf.function(lambda x: tf.cond(x > 0, lambda: inner(x), lambda: x), autograph=False)
     signatures = {"serving_default": serve.get_concrete_function(tf.TensorSpec([]))}
-    export.save(keras.Sequential(), signatures, {"inputs": "array"}, tmp_path / "model")
+    saving.save(keras.Sequential(), signatures, {"inputs": "array"}, tmp_path / "model")
     with pytest.raises(UserError, match="reach files"):
         Exported(tmp_path / "model")
     assert not (tmp_path / "written").exists()

@@ -15,6 +15,7 @@ import tensorflow as tf
 from mldg_tf import files, seeds
 from mldg_tf.data.batching import sampling
 from mldg_tf.data.batching.examples import Examples, rows_by_name
+from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least
 
 _PROBED_BATCHES = 2
@@ -162,11 +163,6 @@ def episodes(
         shuffle_buffer: Examples of each domain held for shuffling.
     """
     return StreamEpisodes(datasets, per_domain, domains_per_batch, shuffle_buffer)
-
-
-def map_arrays(function: Any, *nests: Any) -> Any:
-    """Applies a function to the arrays of a batch, leaving its absent parts absent."""
-    return keras.tree.map_structure(lambda *a: None if a[0] is None else function(*a), *nests)
 
 
 def _stack(batches: Iterator[Any], count: int) -> Any:

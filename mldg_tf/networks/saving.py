@@ -1,0 +1,23 @@
+"""Writing a SavedModel that TensorFlow alone can load, with its description."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from mldg_tf import files
+
+DESCRIPTION = Path("assets.extra", "mldg_tf.json")
+
+
+def save(
+    model: keras.Model, signatures: dict[str, Any], description: dict[str, Any], path: Path
+) -> None:
+    """Writes traced signatures, the variables of the model that they call, and the description."""
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.variables]
+    with files.replacing(path) as draft:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(draft), signatures, options)
+        files.write_json(draft / DESCRIPTION, description)
