@@ -8,9 +8,10 @@ from typing import Any
 
 import mldg_tf
 from benchmarks import cases
-from mldg_tf.learners import methods
+from mldg_tf import learners
 from mldg_tf.pipeline.recipe import Recipe
-from mldg_tf.study.runs import Job, Runner
+from mldg_tf.study.records import Job
+from mldg_tf.study.runs import Runner
 
 _ROWS, _IMAGES = 20_000, 1_000
 
@@ -34,8 +35,8 @@ def seconds(folder: Path, times: int) -> dict[str, float]:
         mldg_tf.train(dataset, method="erm", folds=0, steps=1, output_dir=run, **recipe)
         timed(f"evaluate {kind}", mldg_tf.evaluate, run, path)
         timed(f"predict {kind}", mldg_tf.predict, run, path, run / "answers.csv")
-    runner = Runner(dataset, Recipe(steps=500).for_dataset(dataset))
-    for name, method in methods.METHODS.items():
+    runner = Runner(dataset, Recipe(steps=500))
+    for name, method in learners.BY_NAME.items():
         job = Job(method, runner.default_settings(method), 0, ("site0",))
         timed(f"500 steps of {name}", runner.run, job)
     return found

@@ -11,6 +11,7 @@ if keras.backend.backend() != "tensorflow":
     )
 
 from mldg_tf import baselines, callbacks, data, meta, rl
+from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.workflows.compare import compare
@@ -21,6 +22,7 @@ from mldg_tf.workflows.train import train
 __all__ = [
     "ERM",
     "MLDG",
+    "Method",
     "UserError",
     "baselines",
     "callbacks",

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 _MOST_LISTED = 20
 
@@ -16,6 +17,11 @@ class DivergedError(UserError):
 
 class MissingColumnError(UserError):
     """A file lacks a column or an array that was asked for."""
+
+
+def wrong_source(wanted: str, source: Path) -> UserError:
+    fault = "is not one" if source.exists() else "does not exist"
+    return UserError(f"The model takes {wanted}, and {source} {fault}.")
 
 
 def listing(names: Iterable[object], most: int = _MOST_LISTED) -> str:

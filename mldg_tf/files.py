@@ -31,19 +31,17 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
+def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as draft:
-        draft.write_bytes(data)
-
-
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode(errors="backslashreplace"))
+        draft.write_bytes(
+            content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+        )
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """Writes `content` under the current format version."""
     text = json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False, allow_nan=False)
-    write_text(path, text + "\n")
+    write(path, text + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Progress bars with the time left."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tqdm import tqdm
 
@@ -19,3 +21,10 @@ def bar(description: str, total: int | None, unit: str, done: int = 0) -> tqdm:
         mininterval=0.2 if on_terminal else 10,
         maxinterval=60,
     )
+
+
+def counted(items: Iterable[Any], description: str, total: int, unit: str) -> Iterator[Any]:
+    with bar(description, total, unit) as shown:
+        for item in items:
+            yield item
+            shown.update()

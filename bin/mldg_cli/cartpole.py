@@ -1,11 +1,9 @@
 """The paper's cart-pole experiments: six methods, in ten draws of six sources and three targets."""
 
-from absl import flags
-
 from mldg_cli import options
 
-options.define(*options.CONTROL)
-flags.DEFINE_enum("vary", "length", ["length", "length_mass"], "What differs between domains.")
+options.define("experiments.control.run", *options.CONTROL)
+options.define("experiments.cartpole.run", "vary")
 
 
 def main() -> None:

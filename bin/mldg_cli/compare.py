@@ -7,16 +7,16 @@ If it is stopped, the same command finishes what is missing.
 from mldg_cli import options
 
 _RUN = ("scheduler", *options.COMPARISON)
-options.define("dataset", *options.READING, *_RUN)
+options.define("workflows.compare.compare", "dataset", *options.READING, *_RUN)
 
 
 def main() -> None:
     import mldg_tf
     from mldg_cli import printing
-    from mldg_tf.reporting import report
+    from mldg_tf.reporting import advice, report
 
     result = mldg_tf.compare(options.dataset(), on_audit=printing.audit, **options.given(*_RUN))
     printing.comparison(result)
     print(f"Initial weights: {result['config']['initial_weights']}.")
     print(f"Report: {result['output_dir']}/{report.OUTPUT}")
-    print(f"{report.headline(result)}\n{result['recommendation']['command']}")
+    print(f"{advice.headline(result)}\n{result['recommendation']['command']}")

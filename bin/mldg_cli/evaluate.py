@@ -4,16 +4,15 @@ from absl import flags
 
 from mldg_cli import options
 
-_RUN = ("dataset", "target", "metric", "seed", *options.READING, *options.OUTPUT)
-options.define("model", *_RUN)
-flags.DEFINE_string("environment", None, "For a policy: a Gymnasium id, such as Pendulum-v1.")
-flags.DEFINE_list("parameters", None, "For a policy: the environment's name=number pairs.")
-flags.DEFINE_integer("episodes", None, "For a policy: episodes in each domain. Default: 20.")
+_RUN = ("dataset", "target", "metric", *options.READING, *options.OUTPUT)
+options.define("workflows.evaluate.evaluate", "model", *_RUN)
+_POLICY = ("environment", "episodes", "seed")
+options.define("workflows.evaluate_policy.evaluate_policy", *_POLICY, "parameters")
 flags.mark_flag_as_required("model")
 
 
 def main() -> None:
-    given = options.given("environment", "episodes", *_RUN)
+    given = options.given(*_POLICY, *_RUN)
     if flags.FLAGS.parameters:
         given["parameters"] = options.numbers("parameters")
 

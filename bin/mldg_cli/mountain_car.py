@@ -2,7 +2,7 @@
 
 from mldg_cli import options
 
-options.define(*options.CONTROL)
+options.define("experiments.control.run", *options.CONTROL)
 
 
 def main() -> None:

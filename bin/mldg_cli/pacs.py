@@ -6,7 +6,7 @@
 from mldg_cli import options
 
 _DATA = ("data_dir", "splits_dir", "score_repeats")
-options.define(*_DATA, *options.COMPARISON)
+options.define("experiments.pacs.run", *_DATA, *options.COMPARISON)
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from absl import flags
 
 from mldg_cli import options
 
-options.define("model", "overwrite", *options.TABLE_FILE)
-flags.DEFINE_string("input", None, "An image, a folder or pattern of images, a table or an .npz.")
-flags.DEFINE_string("output", None, "The CSV to write.")
+options.define(
+    "workflows.predict.predict", "model", "input", "output", "overwrite", *options.TABLE_FILE
+)
 flags.mark_flags_as_required(["model", "input", "output"])
 
 

@@ -4,7 +4,6 @@ import difflib
 import faulthandler
 import logging
 import os
-import re
 import sys
 import warnings
 from types import ModuleType
@@ -12,7 +11,7 @@ from typing import NoReturn
 
 from absl import app, flags
 
-from mldg_cli import options
+from mldg_cli import options, spelling
 
 _VERBOSE = flags.DEFINE_bool("verbose", False, "Show TensorFlow's messages, and tracebacks.")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -74,7 +73,7 @@ def _guarded(command: ModuleType) -> None:
     except Exception as error:
         # Matched by name, since importing the library may be what failed.
         if any(kind.__name__ == "UserError" for kind in type(error).__mro__):
-            fail(_with_dashes(str(error), _flag_names(command)))
+            fail(spelling.with_dashes(str(error), _flag_names(command)))
         cause = " ".join(str(error).split())[:400]
         fail(f"{type(error).__name__}: {cause} (--verbose shows where)")
 
@@ -87,10 +86,3 @@ def _silence_libraries() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
-
-
-def _with_dashes(message: str, names: list[str]) -> str:
-    """Spells the library's argument names as the flags that set them."""
-    every, compound = "|".join(names), "|".join(name for name in names if "_" in name)
-    pattern = rf"`({every})`|(?<![^ (])(?:({every})(?==)|({compound})(?![\w/]))"
-    return re.sub(pattern, lambda match: f"--{match[match.lastindex or 0]}", message)

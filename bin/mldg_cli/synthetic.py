@@ -3,7 +3,7 @@
 from mldg_cli import options
 
 _RUN = ("methods", "draws", "trials", "steps", "seed", *options.OUTPUT)
-options.define(*_RUN)
+options.define("experiments.synthetic.run", *_RUN)
 
 
 def main() -> None:

@@ -2,19 +2,16 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mldg_tf import files
-from mldg_tf.data import names
+from mldg_tf.data import gaps, names
 from mldg_tf.data.batching.examples import rows_by_name
-from mldg_tf.data.columns import numbers
-from mldg_tf.data.formats import image_hashes
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.kinds import Kind
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 
@@ -23,8 +20,6 @@ MOST_DOMAINS = 10_000
 _NO_GROUP = "\0"  # Starts the name of the group of a row that was given none.
 _MOST_PLAIN_CLASSES = 30
 
-Inputs: TypeAlias = Images | pd.DataFrame | np.ndarray
-
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
@@ -32,7 +27,7 @@ class Dataset:
 
     Attributes:
         name: The name or path that it was loaded by.
-        inputs: Image files, a table of float32 and categorical columns, or one array.
+        kind: The inputs: image files, a table or one array.
         labels: Class names, or floats for regression.
         domains: The name of each example's domain.
         digests: A hash of each example's inputs.
@@ -45,7 +40,7 @@ class Dataset:
     """
 
     name: str
-    inputs: Inputs
+    kind: Kind
     labels: np.ndarray
     domains: np.ndarray
     digests: np.ndarray
@@ -58,6 +53,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def inputs(self) -> Any:
+        """The image files, the pandas frame or the NumPy array."""
+        return self.kind.values
 
     @property
     def is_regression(self) -> bool:
@@ -82,8 +82,7 @@ class Dataset:
 
     def find_domain(self, name: object) -> str:
         """Returns the domain that a user means, whatever its letter case."""
-        matches = [domain for domain in self.rows if names.key(domain) == names.key(name)]
-        found = matches[0] if len(matches) == 1 else str(name)
+        found = names.Index(self.rows).find(name) or str(name)
         check_choice("The target", found, self.rows)
         return found
 
@@ -98,7 +97,7 @@ class Dataset:
 
 def assemble(
     name: str,
-    inputs: Inputs,
+    inputs: Kind,
     labels: Any,
     domains: Any,
     options: ReadOptions,
@@ -121,7 +120,7 @@ def assemble(
     _check_count("domains", domains, MOST_DOMAINS)
     if not len(labels):
         raise UserError(f"{name} holds no examples.")
-    digests, looks = _hashes(inputs)
+    digests, looks = inputs.hashes()
     faults = {
         "have no label": labels == "" if labels.dtype == object else ~np.isfinite(labels),
         "have no domain": domains == "",
@@ -129,7 +128,7 @@ def assemble(
     }
     for fault, found in faults.items():
         if found.any():
-            which = listing(describe_rows(inputs, np.flatnonzero(found)))
+            which = listing(inputs.places(np.flatnonzero(found)))
             notes.append(f"Left out {found.sum():,} of the examples, which {fault}: {which}.")
     kept = np.flatnonzero(~np.any(list(faults.values()), axis=0))
     if not len(kept):
@@ -137,7 +136,7 @@ def assemble(
     if groups is not None:
         groups = _named_groups(groups, digests, options)[kept]
     if len(kept) < len(labels):
-        inputs = take(inputs, kept)
+        inputs = inputs.take(kept)
     return Dataset(
         name,
         inputs,
@@ -149,19 +148,6 @@ def assemble(
         options=options,
         looks=None if looks is None else looks[kept],
     )
-
-
-def take(inputs: Inputs, rows: np.ndarray) -> Any:
-    return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
-
-
-def describe_rows(inputs: Inputs, rows: np.ndarray) -> list[str]:
-    """Says where a user will find these examples."""
-    if isinstance(inputs, Images):
-        return [inputs.names[row] for row in rows]
-    if isinstance(inputs, pd.DataFrame):
-        return [f"row {line}" for line in inputs.index[rows]]
-    return [f"index {row}" for row in rows]
 
 
 def _typed_labels(labels: Any, task: str | None) -> np.ndarray:
@@ -178,7 +164,7 @@ def _named_groups(values: Any, digests: np.ndarray, options: ReadOptions) -> np.
     groups = pd.Series(names.texts(values), dtype=object)
     if options.letter_case != "keep":
         groups = groups.str.casefold()
-    alone = groups.str.casefold().isin(numbers.MISSING_KEYS)
+    alone = groups.str.casefold().isin(gaps.KEYS)
     groups[alone] = [f"{_NO_GROUP}{digest}" for digest in digests[alone]]
     return groups.to_numpy(object)
 
@@ -196,14 +182,3 @@ def _check_are_classes(labels: np.ndarray) -> None:
 def _check_count(what: str, values: np.ndarray, most: int, advice: str = "") -> None:
     if (count := len(pd.unique(values))) > most:
         raise UserError(f"The data has {count:,} {what}, over the limit of {most:,}.{advice}")
-
-
-def _hashes(inputs: Inputs) -> tuple[np.ndarray, np.ndarray | None]:
-    if isinstance(inputs, Images):
-        return image_hashes.digests_and_looks(inputs)
-    if isinstance(inputs, pd.DataFrame):
-        hashes = pd.util.hash_pandas_object(inputs, index=False).to_numpy()
-    else:
-        digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in inputs)
-        hashes = np.frombuffer(b"".join(digests), np.uint64)
-    return hashes | np.uint64(1), None  # Zero marks an unreadable image.

@@ -1,7 +1,9 @@
 """Names of classes, domains and categories, as people type them."""
 
+import collections
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,24 @@ def texts(values: Any) -> np.ndarray:
 def key(name: Any) -> str:
     """Returns what is left of a name when case and spacing are ignored."""
     return as_text(name).casefold()
+
+
+class Index:
+    """Finds the name that a user means, whatever its letter case and spacing.
+
+    >>> Index(["Age", "AA", "Aa"]).find(" age"), Index(["AA", "Aa"]).find("aa")
+    ('Age', None)
+    """
+
+    def __init__(self, names: Iterable[str]):
+        self._exact, self._by_key = set(names), collections.defaultdict(list)
+        for name in self._exact:
+            self._by_key[key(name)].append(name)
+
+    def find(self, name: Any) -> str | None:
+        """Returns None if there is no such name, or several."""
+        matches = [name] if name in self._exact else self._by_key.get(key(name), [])
+        return matches[0] if len(matches) == 1 else None
 
 
 def in_order(names: Any) -> list[str]:

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,11 @@ import pandas as pd
 from mldg_tf.data.builtin import diabetes, digits, pacs, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import table_files
+from mldg_tf.data.formats.arrays import checked_array, open_npz
+from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.data.readers import folders, tables
-from mldg_tf.errors import MissingColumnError, UserError, listing
+from mldg_tf.errors import UserError, listing
 from mldg_tf.files import StrPath
 
 BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
@@ -37,8 +38,8 @@ def load(dataset: StrPath, **options: Any) -> Dataset:
     """Reads a data set.
 
     Args:
-        dataset: A key of `BUILT_IN`, an image folder, a table, an .npz file, or
-            the name of a tensorflow-datasets set.
+        dataset: digits (the binaries' default), pacs, synthetic, waves, diabetes, a
+            domain/class/image folder, a table, an .npz file, or a tensorflow-datasets name.
         **options: See `mldg_tf.data.options.ReadOptions`.
     """
     paths = {key: os.path.expanduser(options[key]) for key in _FOLDERS if options.get(key)}
@@ -97,35 +98,6 @@ def _refuse_unused(options: ReadOptions, usable: set[str], dataset: StrPath) -> 
         raise UserError(f"{listing(sorted(unused))} cannot be used with {dataset}.")
 
 
-def open_npz(path: Path, needed: list[str], optional: list[str]) -> dict[str, np.ndarray]:
-    """Reads the named arrays, whatever their letter case, and never unpickles."""
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not an .npz file, or is cut short.")
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            stored = {key.lower(): key for key in file.files}
-            found = {n: file[stored[n.lower()]] for n in needed + optional if n.lower() in stored}
-    except (ValueError, OSError, zipfile.BadZipFile) as error:
-        raise UserError(f"Could not read {path}: {error}. Save text with astype(str).") from error
-    if missing := [name for name in needed if name not in found]:
-        raise MissingColumnError(
-            f"{path} has no array named {listing(missing)}. It has: {listing(stored)}"
-        )
-    return found
-
-
-def checked_array(x: Any) -> np.ndarray:
-    """Returns finite float32 inputs with at least two axes."""
-    x = np.atleast_1d(x)
-    if x.dtype.kind not in "buif" or not x.size:
-        raise UserError(f"`x` must hold numbers. Received: {x.dtype} of shape {x.shape}")
-    with np.errstate(over="ignore"):
-        x = (x[:, None] if x.ndim == 1 else x).astype(np.float32, copy=False)
-    if not (finite := np.isfinite(x).reshape(len(x), -1).all(axis=1)).all():
-        raise UserError(f"`x` has NaN or infinite values, first in example {np.argmin(finite)}.")
-    return x
-
-
 def _read_npz(path: Path, options: ReadOptions) -> Dataset:
     label, domain = options.label_column or "y", options.domain_column or "domain"
     needed = ["x", label, *filter(None, [options.group_column])]
@@ -161,4 +133,6 @@ def _from_arrays(
         x, notes = tables.typed_frame(
             tables.chosen_columns(x, options), columns["domains"], options
         )
+    else:
+        x = Array(x)
     return assemble(name, x, columns["y"], columns["domains"], options, columns["groups"], notes)

@@ -20,7 +20,11 @@ _TUNED = {
 
 
 def run(vary: str = "length", **options: Any) -> dict[str, Any]:
-    """Varies the pole's "length", or "length_mass" for the cart's mass too. See `control.run`."""
+    """Takes the options of `control.run`.
+
+    Args:
+        vary: What differs between domains: the pole's length (the default), or length_mass.
+    """
     check_choice("`vary`", vary, ("length", "length_mass"))
     if vary == "length":
         domains = rl.CartPole({f"length={n / 2}": {"length": n / 2} for n in range(1, 10)})

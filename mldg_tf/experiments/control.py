@@ -1,9 +1,7 @@
 """What the cart-pole and mountain-car experiments share: draws, the sweep and the outputs."""
 
 import dataclasses
-import shutil
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,17 @@ from mldg_tf import files, rl, seeds
 from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation
 from mldg_tf.learners.methods import Method
-from mldg_tf.pipeline.recipe import CHECKPOINTS
+from mldg_tf.pipeline.starts.base import CHECKPOINTS
 from mldg_tf.reporting import table_writing, tables
 from mldg_tf.rl.physics import Physics
 from mldg_tf.rl.playing import Policy
 from mldg_tf.study import run_folder
 from mldg_tf.study.policies import EPISODES, PolicyRecipe, PolicyRunner
+from mldg_tf.study.records import Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
-from mldg_tf.study.selection import Record
 from mldg_tf.study.summary import best_settings, summarise
 from mldg_tf.study.sweep import Sweep, seed_range
+from mldg_tf.workflows import driver
 
 BASELINE = "rl-all"
 SPLITS = ("random", "extrapolate", "development")
@@ -85,6 +84,12 @@ def run(
 
     With `split="development"`, the trials are drawn around the untuned defaults, and
     `best_settings` has each method's best on the sources. That is how `tuned` was found.
+
+    Args:
+        split: random (the default), extrapolate (hold out the three largest), or development.
+        methods: The methods to compare. By default all six.
+        draws: How many times the domains are drawn, each with its own seed.
+        steps: Training steps, in tens.
     """
     check_choice("`split`", split, SPLITS)
     for name in methods:
@@ -104,27 +109,13 @@ def run(
     runner = PolicyRunner(domains, recipe)
     folds = [(_held_out(domains.names, split, s), s) for s in seed_range(seed, 1, draws=draws)]
     sweep = Sweep(runner, chosen, folds, trials)
-    study = sweep.fingerprint()
-    path = output_dir or run_folder.default_path(experiment.name, split, study[:8])
+    sources = len(domains.names) - _HELD_OUT
+    total = recipe.steps * recipe.episodes_per_domain * sources * domains.max_steps
+    config = {"experiment": experiment.name, "split": split, "draws": draws, "trials": trials}
+    config |= {"seed": seed, "selection": "source_validation"}
 
-    with RunFolder.open(path, _OUTPUTS, overwrite, study) as folder:
-        records = sweep.run(folder)
-        total = (
-            recipe.steps
-            * recipe.episodes_per_domain
-            * (len(domains.names) - _HELD_OUT)
-            * domains.max_steps
-        )
-        config = {
-            "experiment": experiment.name,
-            "split": split,
-            "draws": draws,
-            "trials": trials,
-            "seed": seed,
-            "selection": "source_validation",
-        }
+    def conclude(tried: list[Trial]) -> driver.Conclusion:
         result = {
-            "study": study,
             "config": {**config, **recipe.as_dict(), **domains.describe()},
             "metric": runner.metric,
             "selection": "return in the source domains",
@@ -133,19 +124,16 @@ def run(
             "draws": [
                 {"seed": s, "held_out": h, "sources": runner.source_names(h)} for h, s in folds
             ],
-            "methods": _summary(records, domains),
+            "methods": _summary(tried, domains),
         }
         if experiment.reference:
             result["reference"] = _reference(experiment.reference, domains, folds)
-        folder.unfinish()
-        table_writing.write(
-            folder.path,
-            result,
-            records,
-            [*tables.policy_tables(result), *tables.comparison_tables(result)],
-        )
-        _write_pictures_and_policies(folder.path, experiment, runner, sweep, result, records)
-        return folder.finish(result)
+        parts = [*tables.policy_tables(result), *tables.comparison_tables(result)]
+        written = _pictures_and_policies(experiment, runner, sweep, tried)
+        return result, written | table_writing.texts(result, tried, parts)
+
+    path = output_dir or run_folder.default_path(experiment.name, split, sweep.fingerprint[:8])
+    return driver.conduct(sweep, conclude, RunFolder(path, _OUTPUTS), overwrite)
 
 
 def _held_out(names: Sequence[str], split: str, seed: int) -> tuple[str, ...]:
@@ -157,15 +145,15 @@ def _held_out(names: Sequence[str], split: str, seed: int) -> tuple[str, ...]:
     return tuple(names[index] for index in sorted(order[-_HELD_OUT:]))
 
 
-def _summary(records: Sequence[Record], domains: Physics) -> dict[str, Any]:
+def _summary(trials: Sequence[Trial], domains: Physics) -> dict[str, Any]:
     final, early = (
-        summarise(records, domains.names, "return", BASELINE, key) for key in ("targets", "early")
+        summarise(trials, domains.names, "return", BASELINE, key) for key in (None, "early")
     )
     return {
         name: {
             **final[name],
             "early": early[name],
-            "best_settings": best_settings(records, name, "return"),
+            "best_settings": best_settings(trials, name, "return"),
         }
         for name in final
     }
@@ -174,47 +162,34 @@ def _summary(records: Sequence[Record], domains: Physics) -> dict[str, Any]:
 def _reference(
     rule: Policy, domains: Physics, folds: Sequence[tuple[tuple[str, ...], int]]
 ) -> dict[str, Any]:
-    records = [
-        {
-            "method": "rule",
-            "seed": seed,
-            "held_out": held_out,
-            "selected": True,
-            "targets": rl.play(rule, domains.subset(held_out), EPISODES, seed),
-        }
-        for held_out, seed in folds
+    played = [
+        Trial(
+            "rule",
+            names,
+            seed,
+            Outcome(targets=rl.play(rule, domains.subset(names), EPISODES, seed)),
+        )
+        for names, seed in folds
     ]
-    return summarise(records, domains.names, "return", "rule")["rule"]
+    return summarise(played, domains.names, "return", "rule")["rule"]
 
 
-def _write_pictures_and_policies(
-    folder: Path,
-    experiment: Experiment,
-    runner: PolicyRunner,
-    sweep: Sweep,
-    result: dict[str, Any],
-    records: Sequence[Record],
-) -> None:
+def _pictures_and_policies(
+    experiment: Experiment, runner: PolicyRunner, sweep: Sweep, trials: Sequence[Trial]
+) -> dict[str, Any]:
     """The learning curves cover all draws. The rest shows the first."""
     from mldg_tf.reporting import plots
 
     domains, (held_out, seed) = runner.domains, sweep.folds[0]
-    selected = [record for record in records if record["selected"]]
-    first = {record["method"]: record for record in selected if record["seed"] == seed}
-    files.write_bytes(
-        folder / "curves.png",
-        plots.curves(selected, "validation", "return in the sources", kind="png"),
-    )
-    files.write_bytes(folder / "returns.png", plots.returns_by_parameter(first, domains.domains))
+    selected = [trial for trial in trials if trial.selected]
+    first = {trial.method: trial.outcome for trial in selected if trial.seed == seed}
+    agents = {n: runner.trained(sweep.methods[n], o.more["weights"]) for n, o in first.items()}
     about = {**domains.describe(), "sources": runner.source_names(held_out), "seed": seed}
-    shown = "mldg" if "mldg" in first else BASELINE
-    shutil.rmtree(folder / "policies", ignore_errors=True)  # An earlier study may have had others.
-    for name, record in first.items():
-        agent = runner.trained(sweep.methods[name], record["weights"])
-        agent.export(folder / "policies" / name, **about)
-        if name == shown:
-            agent.export(folder / "saved_model", **about)
-            files.write_bytes(
-                folder / "policy.gif",
-                animation.gif(agent.act, domains, held_out[-1], experiment.draw),
-            )
+    shown = agents.get("mldg", agents[BASELINE])
+    return {
+        "curves.png": plots.curves(selected, "validation", "return in the sources", kind="png"),
+        "returns.png": plots.returns_by_parameter(first, domains.domains),
+        "policy.gif": animation.gif(shown.act, domains, held_out[-1], experiment.draw),
+        "saved_model": lambda path: shown.export(path, **about),
+        "policies": lambda path: [a.export(path / name, **about) for name, a in agents.items()],
+    }

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from mldg_tf import learners
 from mldg_tf.data.builtin.pacs import DOMAINS
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import check_choice
-from mldg_tf.learners.methods import METHODS, Method
+from mldg_tf.learners.methods import Method
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones
 from mldg_tf.reporting import table_writing, tables
@@ -40,7 +41,7 @@ def run(
     # On a frozen trunk every trained layer is dense, so the ablation keeps only the last.
     dense = ("fc6", "fc7", "output") if alexnet and tuned else ("output",)
     available = {
-        **METHODS,
+        **{name: m for name, m in learners.BY_NAME.items() if isinstance(m, Method)},
         "mldg-alpha0": Method(MLDG, settings={"alpha": 0.0}),
         "mldg-first-order": Method(MLDG, {"second_order": False}),
         "mldg-dense-only": Method(MLDG, {"adapt": dense}),
@@ -62,7 +63,7 @@ def run(
 
 
 def _as_markdown(result: dict[str, Any]) -> str:
-    return "\n".join(table_writing.markdown(*table) for table in result_tables(result))
+    return table_writing.markdown(result_tables(result))
 
 
 def result_tables(result: dict[str, Any]) -> list[tables.Table]:

@@ -7,18 +7,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from mldg_tf import files
+from mldg_tf import files, learners
 from mldg_tf.data.builtin import synthetic
+from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.learners import methods as registry
-from mldg_tf.learners.fitter import Fitter
+from mldg_tf.learners.base import Learner
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import table_writing, tables
 from mldg_tf.study import run_folder, verdict
+from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
-from mldg_tf.study.runs import Job, Runner
+from mldg_tf.study.runs import Runner
 from mldg_tf.study.summary import summarise
 from mldg_tf.study.sweep import Sweep, seed_range
+from mldg_tf.workflows import driver
 
 BASELINE = "pooled"
 _HELD_OUT = f"domain{synthetic.DOMAINS}"
@@ -39,37 +41,36 @@ class _Draws:
 
     def __init__(self, steps: int):
         self._recipe = Recipe(network=_network, steps=steps)
-        self._fitters: dict[str, Fitter] = {}
         self._runners: dict[int, Runner] = {}
 
     def runner(self, draw: int) -> Runner:
         if draw not in self._runners:
-            dataset = synthetic.read(ReadOptions(), draw)
-            self._runners[draw] = Runner(dataset, self._recipe.for_dataset(dataset), self._fitters)
+            self._runners[draw] = Runner(synthetic.read(ReadOptions(), draw), self._recipe)
+            self._runners[draw].compiled = next(iter(self._runners.values())).compiled
         return self._runners[draw]
 
     def source_names(self, held_out: Sequence[str]) -> list[str]:
         return self.runner(0).source_names([_HELD_OUT])
 
-    def default_settings(self, method: registry.Method) -> dict[str, float]:
+    def default_settings(self, method: Learner) -> dict[str, float]:
         return method.default_settings(learning_rate=0.01)
 
     def identity(self, job: Job) -> Any:
         return ["synthetic", self.runner(job.seed).identity(job)]
 
-    def run(self, job: Job) -> dict[str, Any]:
-        runner = self.runner(job.seed)
-        record = runner.run(dataclasses.replace(job, held_out=(_HELD_OUT,)))
-        model, about = runner.trained()
+    def run(self, job: Job) -> Outcome:
+        runner, (draw,) = self.runner(job.seed), job.held_out
+        trained, record = runner.train(job := dataclasses.replace(job, held_out=(_HELD_OUT,)))
         x, y = (axis.ravel() for axis in np.meshgrid(_GRID, _GRID))
-        above = np.asarray(model(np.c_[x, y]))[:, about["classes"].index("above")]
+        answers = trained.answer(Array(np.c_[x, y]), np.arange(len(x)))
+        above = answers[:, (trained.task.classes or []).index("above")]
         agreement = float(np.mean(((above > 0.5) == (y > x))[y != x]))
-        return {
-            **record,
-            "targets": {job.held_out[0]: record["targets"][_HELD_OUT]},
-            "agreement": {job.held_out[0]: {"score": agreement, "examples": int(np.sum(y != x))}},
+        more = {
+            "agreement": {draw: {"score": agreement, "examples": int(np.sum(y != x))}},
             "above": above.astype(float).round(4).reshape(len(_GRID), -1).tolist(),
         }
+        targets = runner.score(job, trained, record).targets
+        return Outcome(record, {draw: targets[_HELD_OUT]}, more=more)
 
 
 def run(
@@ -85,43 +86,36 @@ def run(
     """Scores each method on every draw's held-out domain and against the diagonal.
 
     Draws are independent, so each is one unit of the intervals. `figure.png` shows the first.
+
+    Args:
+        draws: How many times the domains are drawn, each with its own seed.
+        steps: Training steps, in tens.
     """
-    chosen, runner = dict(map(registry.resolve, (BASELINE, *methods))), _Draws(steps)
+    chosen, runner = dict(map(learners.resolve, (BASELINE, *methods))), _Draws(steps)
     names = {f"draw{draw}": draw for draw in seed_range(seed, verdict.LEAST_DOMAINS, draws=draws)}
     sweep = Sweep(runner, chosen, [((name,), draw) for name, draw in names.items()], trials)
-    study = sweep.fingerprint()
-    path = output_dir or run_folder.default_path("synthetic", study[:8])
-    with RunFolder.open(path, (*table_writing.OUTPUTS, "figure.png"), overwrite, study) as folder:
-        records = sweep.run(folder)
+    config = {"experiment": "synthetic", "draws": draws, "trials": trials, "steps": steps}
+
+    def conclude(tried: list[Trial]) -> driver.Conclusion:
         accuracy, agreement = (
-            summarise(records, list(names), runner.metric, BASELINE, key)
-            for key in ("targets", "agreement")
+            summarise(tried, list(names), runner.metric, BASELINE, key)
+            for key in (None, "agreement")
         )
         result = {
-            "study": study,
-            "config": {
-                "experiment": "synthetic",
-                "draws": draws,
-                "trials": trials,
-                "steps": steps,
-                "seed": seed,
-                "selection": "source_validation",
-            },
+            "config": {**config, "seed": seed, "selection": "source_validation"},
             "metric": runner.metric,
             "baseline": BASELINE,
             "methods": {name: {**accuracy[name], "agreement": agreement[name]} for name in chosen},
         }
-        folder.unfinish()
-        table_writing.write(folder.path, result, records, result_tables(result))
-        shown = {
-            r["method"]: np.array(r["above"])
-            for r in records
-            if r["selected"] and r["seed"] == seed
+        shown = {t.method: t.outcome.more["above"] for t in tried if t.selected and t.seed == seed}
+        figure = _figure(runner.runner(seed).dataset, seed, shown)
+        return result, table_writing.texts(result, tried, result_tables(result)) | {
+            "figure.png": figure
         }
-        files.write_bytes(
-            folder.path / "figure.png", _figure(runner.runner(seed).dataset, seed, shown)
-        )
-        return folder.finish(result)
+
+    path = output_dir or run_folder.default_path("synthetic", sweep.fingerprint[:8])
+    folder = RunFolder(path, (*table_writing.OUTPUTS, "figure.png"))
+    return driver.conduct(sweep, conclude, folder, overwrite)
 
 
 def result_tables(result: dict[str, Any]) -> list[tables.Table]:

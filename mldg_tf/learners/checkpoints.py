@@ -23,35 +23,32 @@ class KeepBest(Callback):
     def __init__(self, score: Callable[[], Scores], metric: str, keep: int | None = None):
         super().__init__()
         self._score, self._metric, self._keep = score, metric, keep
-        self._curve: list[dict[str, float]] = []
+        self.curve: list[dict[str, float]] = []
         self._best = 0
-        self._scores: Scores = {}
-        self._weights: list[np.ndarray] = []
+        self.scores: Scores = {}
+        self.weights: list[np.ndarray] = []
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = self._score()
         mean = logs[f"val_{self._metric}"] = float(np.mean([s["score"] for s in scores.values()]))
         logged = {name: logs[name] for name in ("loss", *sorted(self.model.measured))}
-        self._curve.append({"step": self.model.steps_taken, **logged, "validation": mean})
+        self.curve.append({"step": self.model.steps_taken, **logged, "validation": mean})
         if self._keep is None:
-            chosen = (
-                metrics.sign(self._metric) * (mean - self._curve[self._best]["validation"]) >= 0
-            )
+            chosen = metrics.sign(self._metric) * (mean - self.curve[self._best]["validation"]) >= 0
         else:
             chosen = epoch == self._keep % self.params["epochs"]
         if chosen:
-            self._best, self._scores, self._weights = epoch, scores, self.model.get_weights()
+            self._best, self.scores, self.weights = epoch, scores, self.model.get_weights()
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.model.set_weights(self._weights)
+        self.model.set_weights(self.weights)
 
     def get_state(self) -> list[Any]:
-        return [self._curve, self._best, self._scores, self._weights]
+        return [self.curve, self._best, self.scores, self.weights]
 
     def set_state(self, state: list[Any]) -> None:
-        self._curve, self._best, self._scores, self._weights = state
+        self.curve, self._best, self.scores, self.weights = state
 
-    def record(self) -> dict[str, Any]:
-        """Returns the `curve`, and the kept `step`, its `validation` score and its `sources`."""
-        kept = {key: self._curve[self._best][key] for key in ("step", "validation")}
-        return {"curve": self._curve, **kept, "sources": self._scores}
+    @property
+    def step(self) -> int:
+        return int(self.curve[self._best]["step"])

@@ -1,7 +1,7 @@
-"""One training run on the sources, with its checkpoint chosen on their validation part."""
+"""One training run of a network, with its checkpoint chosen on the sources' validation part."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from mldg_tf import callbacks
 from mldg_tf.data.batching.examples import chunked
+from mldg_tf.learners import alignment
+from mldg_tf.learners.base import Context, Settings
 from mldg_tf.learners.checkpoints import KeepBest, Scores
-from mldg_tf.learners.methods import Method, apply_settings
-from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.learners.warm_up import WarmUp
 from mldg_tf.pipeline.sources import Sources
-from mldg_tf.pipeline.task import Task
+from mldg_tf.pipeline.starts.base import Start
+from mldg_tf.pipeline.trained import Fitted
 
 
 class Fitter:
@@ -24,10 +26,12 @@ class Fitter:
     to the same run alone.
     """
 
-    def __init__(self, method: Method, network: keras.Model, task: Task, recipe: Recipe):
-        self.model, self._recipe = method.build(network), recipe
-        self.model.compile(optimizer=recipe.make_optimizer(), loss=task.loss())
+    def __init__(self, build: Callable[..., Any], start: Start, sources: Sources):
+        self._new = functools.partial(start.network, sources.shape, sources.task)
+        self._build, self.model = build, build(self._new())
+        self.model.compile(optimizer=start.recipe.make_optimizer(), loss=sources.task.loss())
         self._averaging = callbacks.WeightAveraging()
+        self._loaded: list[np.ndarray] | None = None
 
     @functools.cached_property
     def _forward(self) -> Any:
@@ -35,49 +39,66 @@ class Fitter:
         forward = tf.function(lambda x: self.model(x, training=False), autograph=False)
         return forward.get_concrete_function(tf.TensorSpec(self.model.network.input_shape))
 
-    def outputs(self, x: Any) -> np.ndarray:
-        """Returns the logits or scaled values that the current weights give."""
+    def outputs(self, x: Any, weights: list[np.ndarray] | None = None) -> np.ndarray:
+        """Returns the logits or scaled values that these weights give, or else the current."""
+        if weights is not None and weights is not self._loaded:
+            self.model.set_weights(weights)
+            self._loaded = weights
         parts = chunked(np.arange(len(x)), self.model.network.input_shape[1:])
         return np.concatenate([self._forward(tf.constant(x[part])) for part in parts])
 
-    def fit(
-        self,
-        sources: Sources,
-        weights: Sequence[np.ndarray],
-        settings: Mapping[str, float],
-        seed: int,
-        keep: int | None = None,
-        watchers: Sequence[keras.callbacks.Callback] = (),
-    ) -> tuple[dict[str, Any], Any]:
-        """Trains from `weights`, and leaves the model at the best checkpoint, or at `keep`.
+    def predictor(self, weights: list[np.ndarray]) -> keras.Model:
+        """Returns a model of its own, on one device, with these weights."""
+        sizes = getattr(self.model, "sizes", None)
+        model = self._build(self._new(), **({"sizes": dict(sizes)} if sizes else {}))
+        model.set_weights(weights)
+        return model.predictor()
 
-        Returns:
-            The run's record, and that checkpoint's outputs on the validation part.
-        """
-        model, recipe, train = self.model, self._recipe, sources.train
-        model.restart(seed, weights)
-        apply_settings(model, settings)
-        batch_size = recipe.batch(sources.domains_trained_on)
-        checkpoints, steps = recipe.schedule(len(train), batch_size)
+    def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
+        model, start, train = self.model, context.start, sources.train
+        self._loaded = None
+        model.restart(seed, start.weights(model.network, sources, seed))
+        model.use_settings(settings)
+        batch_size = start.batch_size(sources.domains_trained_on)
+        checkpoints, steps = start.schedule(len(train), batch_size)
         validated: dict[int, np.ndarray] = {}  # The latest outputs, by their step.
 
         def score() -> Scores:
             validated.clear()
             validated[model.steps_taken] = outputs = self.outputs(sources.validation.x)
-            return sources.validation_scores(outputs, recipe.metric)
+            return sources.validation_scores(outputs, start.recipe.metric)
 
-        best = KeepBest(score, recipe.metric, keep)
+        best, share = KeepBest(score, start.recipe.metric, context.keep), start.defaults.warm_up
+        warm_up = [WarmUp(settings["learning_rate"], share)] if share else []
         model.fit(
             train.x,
             train.y,
             sample_weight=train.sample_weight,
             domains=train.domains,
             batch_size=batch_size,
-            domains_per_batch=recipe.domains_per_batch,
+            domains_per_batch=start.recipe.domains_per_batch,
             epochs=checkpoints,
             steps_per_epoch=steps,
-            callbacks=[self._averaging, best, *watchers],
+            callbacks=[self._averaging, best, *context.watchers, *warm_up],
             verbose=0,
         )
-        kept = validated.get(model.steps_taken)
-        return best.record(), self.outputs(sources.validation.x) if kept is None else kept
+        fitted, kept = FittedNetwork(self, best), validated.get(model.steps_taken)
+        self._loaded = best.weights
+        fitted.validated = self.outputs(sources.validation.x) if kept is None else kept
+        if context.measure_alignment:
+            fitted.alignment = alignment.between_domains(model, sources)
+        return fitted
+
+
+class FittedNetwork(Fitted):
+    """The weights of a checkpoint. It borrows the fitter's compiled function."""
+
+    def __init__(self, fitter: Fitter, best: KeepBest):
+        self._fitter, self._weights = fitter, best.weights
+        self.step, self.curve = best.step, best.curve
+
+    def outputs(self, x: Any) -> np.ndarray:
+        return self._fitter.outputs(x, self._weights)
+
+    def layer(self) -> keras.Layer:
+        return self._fitter.predictor(self._weights)

@@ -1,26 +1,33 @@
-"""The methods by name, and the settings that a search tries for each."""
+"""A Keras model class as a learner, and the settings that a search tries for it."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
-from mldg_tf import baselines, files, seeds
-from mldg_tf.errors import UserError, check_at_least, check_choice, listing
-from mldg_tf.models.erm import ERM
+from mldg_tf import seeds
+from mldg_tf.engine import replicas
+from mldg_tf.errors import UserError, check_at_least, check_choice
+from mldg_tf.learners.base import Context, Learner, Settings
+from mldg_tf.learners.fitter import Fitter
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.models.stepped import SteppedModel
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.sources import Sources
+from mldg_tf.pipeline.starts.base import Start
+from mldg_tf.pipeline.trained import Fitted
 
 COMMON_SETTINGS = ("learning_rate", "alpha", "beta")  # Each has a flag of its own.
 MLDG_OPTIONS = ("num_meta_test", "second_order", "inner_steps", "adapt", "micro_batch_size")
+_MOST_FITTERS = 8
 LEARNING_RATE_RANGE = (0.1, 10.0)  # Multiples of the default, the same for every method.
 
 
 @dataclasses.dataclass(frozen=True)
-class Method:
-    """A way to train.
+class Method(Learner):
+    """A way to train a network, for the `methods` of `compare`.
 
     Attributes:
         model: The model class.
@@ -37,13 +44,9 @@ class Method:
     def build(self, network: keras.Model, **more: Any) -> Any:
         return self.model(network, seed=0, **self.options, **more)
 
-    def describe(self) -> list[Any]:
-        return [self.model.__name__, dict(self.options)]
-
     @property
-    def key(self) -> str:
-        """Equal for methods that can share one compiled model."""
-        return files.fingerprint(self.describe())
+    def identity(self) -> list[Any]:
+        return [self.model.__name__, dict(self.options)]
 
     def default_settings(self, learning_rate: float) -> dict[str, Any]:
         """Returns the first trial's learning rate and settings. The model measures any None."""
@@ -57,50 +60,42 @@ class Method:
         idle = {f"{name}_scale" for name, value in settings.items() if value is not None}
         return {name: value for name, value in settings.items() if name not in idle}
 
+    def trial_settings(self, defaults: Settings, trial: int, seed: int) -> dict[str, float]:
+        """Trial 0 is the defaults. Later ones are random, with one rate for all methods."""
+        ranges = {"learning_rate": LEARNING_RATE_RANGE, **self.model.search_space}
 
-METHODS = {
-    "erm": Method(ERM),
-    "mldg": Method(MLDG),
-    "mldg-gc": Method(MLDG, {"variant": "gc"}),
-    "mldg-gn": Method(MLDG, {"variant": "gn"}),
-    **{name: Method(model) for name, model in baselines.BY_NAME.items()},
-}
+        def drawn(name: str) -> float:
+            low, high = map(math.log, ranges[name])
+            factor = math.exp(seeds.generator(seed, "trial", trial, name).uniform(low, high))
+            return float(f"{defaults[name] * factor:.2g}")
 
+        return {
+            name: drawn(name) if trial and value and name not in self.settings else value
+            for name, value in defaults.items()
+        }
 
-def resolve(name: str, variant: str | None = None, **options: Any) -> tuple[str, Method]:
-    """Returns a method and its full name. `options` are further arguments of `MLDG`."""
-    name = name.strip().lower().replace("_", "-")
-    check_choice("`method`", name, METHODS)
-    method = METHODS[name]
-    options = {k: v for k, v in {"variant": variant, **options}.items() if v is not None}
-    if options and method.model is not MLDG:
-        raise UserError(f"{listing(options)} can be set only for method mldg. Received: {name}")
-    if variant and method.options.get("variant", variant) != variant:
-        raise UserError(f"Method {name} conflicts with variant={variant}.")
-    method = Method(method.model, {**method.options, **options})
-    method.build(keras.Sequential())  # Refuses meaningless options before any slow work.
-    return (f"mldg-{variant}" if variant not in (None, "vanilla") else name), method
+    def options_on(self, start: Start) -> Settings:
+        adapt = start.defaults.adapt if self.model is MLDG else None
+        return {"adapt": adapt, **self.options} if adapt else self.options
 
+    def check(self, recipe: Recipe, regression: bool, sources: Sequence[Sequence[str]]) -> None:
+        name = self.model.__name__
+        if self.model.needs_classes and regression:
+            raise UserError(f"{name} needs classes, so it does not suit regression.")
+        if self.model.needs_flat_inputs and recipe.tune != "none":
+            raise UserError(f"{name} takes a vector as input, so it needs tune=none.")
+        for names in sources:
+            self.model.check_domains(names)
 
-def apply_settings(model: Any, settings: Mapping[str, float | None]) -> None:
-    model.measured = frozenset(name for name, value in settings.items() if value is None)
-    for name, value in settings.items():
-        if value is not None:
-            setattr(model.optimizer if name == "learning_rate" else model, name, value)
-
-
-def trial_settings(
-    method: Method, defaults: Mapping[str, float], trial: int, seed: int
-) -> dict[str, float]:
-    """Trial 0 is the defaults. Later ones are random, with one learning rate for all methods."""
-    ranges = {"learning_rate": LEARNING_RATE_RANGE, **method.model.search_space}
-
-    def drawn(name: str) -> float:
-        low, high = map(math.log, ranges[name])
-        factor = math.exp(seeds.generator(seed, "trial", trial, name).uniform(low, high))
-        return float(f"{defaults[name] * factor:.2g}")
-
-    return {
-        name: drawn(name) if trial and value and name not in method.settings else value
-        for name, value in defaults.items()
-    }
+    def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
+        fitters, key = (
+            context.compiled,
+            (sources.shape, sources.task.outputs, sources.domains_trained_on),
+        )
+        if key not in fitters:
+            if len(fitters) >= _MOST_FITTERS:
+                del fitters[next(iter(fitters))]
+            build = dataclasses.replace(self, options=self.options_on(context.start)).build
+            with replicas.scope(context.strategy):
+                fitters[key] = Fitter(build, context.start, sources)
+        return fitters[key].fit(sources, settings, seed, context)

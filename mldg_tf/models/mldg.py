@@ -37,13 +37,13 @@ class MLDG(MetaLearner, SupervisedModel):
         variant: "vanilla", "gc", "gn", or a name given to `mldg_tf.meta.register_objective`.
         alpha: The size of the inner step. By default it is measured from the sources' gradients
             as training goes, and logged.
-        beta: The weight of the meta-test term. Likewise.
+        beta: The weight of the meta-test term. By default it is measured too.
         alpha_scale: Multiplies a measured alpha.
         beta_scale: Multiplies a measured beta.
-        num_meta_test: How many of a batch's domains are meta-test domains (the paper's V).
-        second_order: If false, the inner gradient counts as a constant. Only for "vanilla".
-        inner_steps: How many inner steps lead to theta'.
-        adapt: Layers, or their names, that the inner step moves. The outer step trains all.
+        num_meta_test (int): How many of a batch's domains are meta-test domains (the paper's V).
+        second_order (bool): If false, the inner gradient counts as a constant. Only for "vanilla".
+        inner_steps (int): How many inner steps lead to theta'.
+        adapt (Sequence): Layers, or their names, that the inner step moves. By default all.
         micro_batch_size: The most examples that pass through the network at once. The update is
             the same, in less memory and more time.
         seed: Fixes the batches, the splits and dropout. By default it follows

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -151,6 +151,13 @@ class SteppedModel(loop.Steppable):
             fresh.build(self.trainable_variables)
         if self.optimizer.built:
             self.optimizer.set_weights(fresh.variables)
+
+    def use_settings(self, settings: Mapping[str, float | None]) -> None:
+        """Sets the learning rate and the model's own settings. Those that are None are measured."""
+        self.measured = frozenset(name for name, value in settings.items() if value is None)
+        for name, value in settings.items():
+            if value is not None:
+                setattr(self.optimizer if name == "learning_rate" else self, name, value)
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)

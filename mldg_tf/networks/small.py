@@ -1,6 +1,7 @@
 """The default networks that train from scratch. They output logits or values."""
 
 import keras
+import numpy as np
 
 from mldg_tf.errors import UserError
 
@@ -37,6 +38,14 @@ def cnn(input_shape: tuple[int, ...], outputs: int) -> keras.Model:
     hidden = keras.layers.Dense(_FILTERS[-1], activation="relu", name="hidden")
     output = keras.layers.Dense(outputs, name="output")
     return keras.Sequential([*layers, pool(), hidden, output], name="cnn")
+
+
+def initial_weights(network: keras.Model) -> list[np.ndarray]:
+    """Draws the weights that building one of these networks would."""
+    return [
+        keras.initializers.GlorotUniform()(w.shape).numpy() if w.ndim > 1 else np.zeros(w.shape)
+        for w in network.weights
+    ]
 
 
 BUILDERS = {"mlp": mlp, "cnn": cnn}

@@ -10,9 +10,7 @@ import tensorflow as tf
 
 from mldg_tf import files
 from mldg_tf.data import cache
-from mldg_tf.data.batching.examples import chunk_size
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.formats.images import Images
 from mldg_tf.engine import hub
 from mldg_tf.engine.private import layers_of
 
@@ -21,17 +19,8 @@ _BATCH = 16
 Batches = Iterator[np.ndarray]
 
 
-def pixels(dataset: Dataset, size: int) -> np.ndarray:
-    """Returns the images, resized."""
-    assert isinstance(dataset.inputs, Images)
-    key = files.fingerprint(dataset.digests.tobytes(), size, None)
-    read = functools.partial(dataset.inputs.pixels, size, chunk_size((size, size, 3)))
-    return cache.array(key, (len(dataset), size, size, 3), "float16", read, "Reading images")
-
-
 def of_images(trunk: keras.Model, dataset: Dataset) -> np.ndarray:
     """Returns a trunk's outputs. Threads decode the next images while it runs."""
-    assert isinstance(dataset.inputs, Images)
     size = trunk.input.shape[1]
     key = files.fingerprint(dataset.digests.tobytes(), size, fingerprint(trunk))
     read = functools.partial(dataset.inputs.pixels, size, _BATCH)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from mldg_tf.reporting import tables
+from mldg_tf.study.records import Outcome, Trial
 
 _STYLE: Any = {
     "text.parse_math": False,  # A name with dollar signs stays text.
@@ -70,13 +71,13 @@ def domain_scores(result: Mapping[str, Any]) -> bytes:
 
 
 def curves(
-    records: Sequence[Mapping[str, Any]], key: str, label: str, scale: float = 1, kind: str = "svg"
+    trials: Sequence[Trial], key: str, label: str, scale: float = 1, kind: str = "svg"
 ) -> bytes:
     """One line for each method: the mean of `key` over these runs, at each checkpoint."""
     with figure(5, 3.4) as drawn:
         axes = drawn.subplots()
-        for name in dict.fromkeys(record["method"] for record in records):
-            own = [record["curve"] for record in records if record["method"] == name]
+        for name in dict.fromkeys(trial.method for trial in trials):
+            own = [trial.outcome.record.curve for trial in trials if trial.method == name]
             steps, values = (
                 np.mean([[p[k] for p in c] for c in own], axis=0) for k in ("step", key)
             )
@@ -87,7 +88,7 @@ def curves(
 
 
 def returns_by_parameter(
-    records: Mapping[str, Mapping[str, Any]], domains: Mapping[str, Mapping[str, float]]
+    outcomes: Mapping[str, Outcome], domains: Mapping[str, Mapping[str, float]]
 ) -> bytes:
     """One draw's returns against the first parameter, in a panel for each value of the others."""
     table = pd.DataFrame.from_dict(dict(domains), orient="index")
@@ -97,8 +98,8 @@ def returns_by_parameter(
         for axes, (value, panel) in zip(
             drawn.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
         ):
-            for name, record in records.items():
-                scores = {**record["sources"], **record["targets"]}
+            for name, outcome in outcomes.items():
+                scores = {**outcome.record.sources, **outcome.targets}
                 axes.plot(
                     panel[along],
                     [scores[d]["score"] for d in panel.index],
@@ -106,7 +107,7 @@ def returns_by_parameter(
                     markersize=4,
                     label=name,
                 )
-            for source in panel.index.intersection(list(record["sources"])):
+            for source in panel.index.intersection(list(outcome.record.sources)):
                 axes.axvline(panel[along][source], color="0.88", linewidth=12, zorder=0)
             title = ", ".join(f"{n} = {v:g}" for n, v in zip(others, value, strict=False))
             axes.set(xlabel=f"{along} (grey: sources)", title=title)

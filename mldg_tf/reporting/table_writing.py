@@ -1,82 +1,66 @@
-"""A study's tables as CSV, Markdown and LaTeX files."""
+"""A study's tables as CSV, Markdown and LaTeX."""
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.io.formats.style import Styler
 
 from mldg_tf import files
 from mldg_tf.reporting.tables import Table
+from mldg_tf.study.records import Trial
 
 OUTPUTS = ("runs.csv", "table.md", "table.tex")
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
+# What pandas leaves alone, though LaTeX would not print it as it is.
+_LATEX = str.maketrans(
+    {"±": r"$\pm$", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*"}
+)
 
 
-def write(
-    folder: Path, result: dict[str, Any], records: Sequence[dict[str, Any]], parts: Sequence[Table]
-) -> None:
-    files.write_text(folder / "runs.csv", files.csv_text(_runs(result, records)))
-    files.write_text(folder / "table.md", "\n".join(markdown(*part) for part in parts))
-    files.write_text(folder / "table.tex", "\n".join(_latex(*part) for part in parts))
+def texts(
+    result: dict[str, Any], trials: Sequence[Trial], parts: Sequence[Table]
+) -> dict[str, Any]:
+    """Returns the content of each of `OUTPUTS`."""
+    latex = "\n".join(_latex(*part) for part in parts)
+    contents = files.csv_text(_runs(result, trials)), markdown(parts), latex
+    return dict(zip(OUTPUTS, contents, strict=True))
 
 
-def _runs(result: dict[str, Any], records: Sequence[dict[str, Any]]) -> pd.DataFrame:
+def _runs(result: dict[str, Any], trials: Sequence[Trial]) -> pd.DataFrame:
     """One row for each run and held-out domain."""
-    kept = ("method", "seed", "trial", "selected", "criterion", "validation", "step", "diverged")
-    rows = []
-    for record in records:
-        for domain in record["held_out"]:
-            target = record.get("targets", {}).get(domain, {})
-            rows.append(
-                {
-                    **{key: record.get(key) for key in kept},
-                    "selection": result["config"]["selection"],
-                    "metric": result["metric"],
-                    "held_out": domain,
-                    "score": target.get("score"),
-                    "examples": target.get("examples"),
-                    **record["settings"],
-                }
-            )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(
+        {"method": trial.method, "seed": trial.seed, "trial": trial.number}
+        | {"selected": trial.selected, "criterion": trial.criterion}
+        | {key: getattr(trial.outcome.record, key) for key in ("validation", "step", "diverged")}
+        | {"selection": result["config"]["selection"], "metric": result["metric"]}
+        | {"held_out": domain}
+        | {key: trial.outcome.targets.get(domain, {}).get(key) for key in ("score", "examples")}
+        | dict(trial.settings)
+        for trial in trials
+        for domain in trial.held_out
+    )
 
 
-def markdown(title: str, rows: list[list[str]]) -> str:
-    cells = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in rows]
-    lines = [cells[0], ["---"] + ["---:"] * (len(cells[0]) - 1), *cells[1:]]
-    return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def markdown(parts: Sequence[Table]) -> str:
+    def one(title: str, rows: list[list[str]]) -> str:
+        header, *body = ([re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", c) for c in row] for row in rows)
+        style = {"colalign": ["left"] + ["right"] * (len(header) - 1), "disable_numparse": True}
+        return (
+            f"{title}\n\n{pd.DataFrame(body, columns=header).to_markdown(index=False, **style)}\n"
+        )
+
+    return "\n".join(one(*part) for part in parts)
 
 
 def _latex(title: str, rows: list[list[str]]) -> str:
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in cell)
+    def escaped(cells: list[list[str]]) -> Styler:
+        return pd.DataFrame(cells).style.format(escape="latex").hide().hide(axis="columns")
 
-    header, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
+    caption = escaped([[title]]).to_string().strip()
     columns = "l" + "r" * (len(rows[0]) - 1)
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(title)}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    text = escaped(rows).to_latex(
+        caption=caption, column_format=columns, position_float="centering"
+    )
+    return text.translate(_LATEX).replace(" \\\\\n", " \\\\\n\\hline\n", 1)

@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files
-from mldg_tf.data import names
-from mldg_tf.data.batching import examples
-from mldg_tf.data.dataset import Inputs
-from mldg_tf.data.formats.images import Images
-from mldg_tf.data.readers import tables
-from mldg_tf.errors import UserError, listing
+from mldg_tf.data import kinds
+from mldg_tf.data.kinds.base import Contract, Request
+from mldg_tf.errors import UserError
 from mldg_tf.networks.saving import DESCRIPTION
 from mldg_tf.serving import inspection
 
@@ -43,57 +38,26 @@ class Exported:
         return self.description["classes"]
 
     @property
-    def columns(self) -> dict[str, tf.DType]:
-        """The name and type of each column that a table model needs."""
+    def kind(self) -> type[kinds.Kind]:
+        if (name := self.description["inputs"]) not in kinds.BY_NAME:
+            raise UserError(f"{self.path} takes {name}: it cannot be applied to files.")
+        return kinds.BY_NAME[name]
+
+    @property
+    def contract(self) -> Contract:
         specs = self.signatures["serving_default"].structured_input_signature[1]
-        return {column: specs[name].dtype for name, column in self.description["columns"].items()}
+        return Contract(self.description, specs)
 
-    @property
-    def categorical_columns(self) -> set[str]:
-        return {name for name, dtype in self.columns.items() if dtype == tf.string}
+    def outputs(self, inputs: kinds.Kind) -> Iterator[np.ndarray]:
+        """Yields the answers for these inputs, a chunk at a time."""
+        if not isinstance(inputs, self.kind):
+            raise UserError(f"The model takes {self.kind.name}. Received: {inputs.name}")
+        return map(self.answer, inputs.requests(self.contract))
 
-    @property
-    def chunk_size(self) -> int:
-        return examples.chunk_size(self.description["input_shape"])
-
-    def outputs(self, inputs: Inputs) -> Iterator[np.ndarray]:
-        """Yields probabilities [N, classes], or values [N, 1], a chunk at a time."""
-        kind = kind_of(inputs)
-        if kind != self.description["inputs"]:
-            raise UserError(f"The model takes {self.description['inputs']}. Received: {kind}")
-        if isinstance(inputs, Images):
-            size = self.description["input_shape"][0]
-            return map(self.from_pixels, inputs.pixels(size, self.chunk_size))
-        apply = self.from_table if isinstance(inputs, pd.DataFrame) else self.from_array
-        starts = range(0, len(inputs), self.chunk_size)
-        return (apply(inputs[start : start + self.chunk_size]) for start in starts)
-
-    def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
-        return self._call("pixels", pixels=pixels.astype(np.float32))
-
-    def from_array(self, x: np.ndarray) -> np.ndarray:
-        if x.shape[1:] != (shape := tuple(self.description["input_shape"])):
-            raise UserError(f"The model takes examples of shape {shape}. Received: {x.shape[1:]}")
-        return self._call("serving_default", x=x)
-
-    def from_table(self, table: pd.DataFrame, decimal: str = ".") -> np.ndarray:
-        spelled = {names.key(name): name for name in table}
-        found = {c: c if c in table else spelled.get(names.key(c)) for c in self.columns}
-        if missing := [column for column, name in found.items() if name is None]:
-            raise UserError(f"The table lacks columns that the model needs: {listing(missing)}")
-        own = table[list(found.values())].set_axis(list(found), axis=1)
-        typed = tables.convert(own, self.categorical_columns, decimal)
-        inputs = {n: typed[column].to_numpy() for n, column in self.description["columns"].items()}
-        return self._call("serving_default", **inputs)
-
-    def _call(self, signature: str, /, **inputs: Any) -> np.ndarray:
-        answers = self.signatures[signature](**{n: tf.constant(a) for n, a in inputs.items()})
+    def answer(self, request: Request) -> np.ndarray:
+        """Returns probabilities [N, classes], or values [N, 1]."""
+        arguments = {name: tf.constant(value) for name, value in request.arguments.items()}
+        answers = self.signatures[request.signature](**arguments)
         if self.classes is None:
             return answers["prediction"].numpy()[:, None]
         return answers["probabilities"].numpy()
-
-
-def kind_of(inputs: Inputs) -> str:
-    if isinstance(inputs, Images):
-        return "images"
-    return "table" if isinstance(inputs, pd.DataFrame) else "array"

@@ -10,13 +10,13 @@ import numpy as np
 from mldg_tf import rl, seeds
 from mldg_tf.callbacks import WeightAveraging
 from mldg_tf.errors import UserError
-from mldg_tf.learners import methods
+from mldg_tf.learners.base import Learner
 from mldg_tf.learners.checkpoints import KeepBest, Scores
 from mldg_tf.learners.methods import Method
-from mldg_tf.pipeline.recipe import CHECKPOINTS
+from mldg_tf.pipeline.starts.base import CHECKPOINTS
 from mldg_tf.rl.algorithm import Algorithm
 from mldg_tf.rl.physics import Physics
-from mldg_tf.study.runs import Job
+from mldg_tf.study.records import Job, Outcome, Record
 
 EPISODES = 20  # For each score of a domain.
 
@@ -56,19 +56,19 @@ class PolicyRunner:
     def source_names(self, held_out: Sequence[str]) -> list[str]:
         return [name for name in self.domains.names if name not in held_out]
 
-    def default_settings(self, method: Method) -> dict[str, float]:
+    def default_settings(self, method: Learner) -> dict[str, float]:
         return method.default_settings(self.recipe.learning_rate)
 
     def identity(self, job: Job) -> Any:
         return [self.domains.describe(), self.recipe.as_dict(), job.describe()]
 
-    def run(self, job: Job) -> dict[str, Any]:
-        """The record adds `early`, the held-out scores at the first checkpoint, and `weights`."""
+    def run(self, job: Job) -> Outcome:
+        """The outcome adds `early`, the held-out scores at the first checkpoint, and `weights`."""
         agent = self._agent(job.method)
         sources = self.domains.subset(self.source_names(job.held_out))
         with seeds.initializers(job.seed):
             agent.restart(job.seed, sources.network(self.recipe.hidden).get_weights())
-        methods.apply_settings(agent, job.settings)
+        agent.use_settings(job.settings)
 
         def score() -> Scores:
             returns = agent.evaluate(sources, EPISODES, job.seed)
@@ -88,24 +88,24 @@ class PolicyRunner:
             callbacks=[self._averaging.setdefault(id(agent), WeightAveraging(0.5)), best, remember],
             verbose=0,
         )
-        record = {**best.record(), "weights": [w.tolist() for w in agent.network.get_weights()]}
-        held_out = self.domains.subset(job.held_out)
-        for key, weights in (("early", checkpoints[0]), ("targets", record["weights"])):
-            record[key] = rl.play(
-                self.trained(job.method, weights).policy(held_out.actions),
-                held_out,
-                EPISODES,
-                job.seed,
+        weights, held_out = agent.network.get_weights(), self.domains.subset(job.held_out)
+        early, targets = (
+            rl.play(
+                self.trained(job.method, w).policy(held_out.actions), held_out, EPISODES, job.seed
             )
-        return record
+            for w in (checkpoints[0], weights)
+        )
+        more = {"early": early, "weights": [w.tolist() for w in weights]}
+        return Outcome(Record(best.scores, best.curve, best.step), targets, more=more)
 
-    def trained(self, method: Method, weights: Sequence[Any]) -> Any:
+    def trained(self, method: Learner, weights: Sequence[Any]) -> Any:
         """Returns the method's agent with these network weights."""
         agent = self._agent(method)
         agent.network.set_weights([np.asarray(w, np.float32) for w in weights])
         return agent
 
-    def _agent(self, method: Method) -> Any:
+    def _agent(self, method: Learner) -> Any:
+        assert isinstance(method, Method)
         key = method.key
         if key not in self._agents:
             network = self.domains.network(self.recipe.hidden)

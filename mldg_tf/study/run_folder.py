@@ -6,7 +6,7 @@ import itertools
 import platform
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,20 +37,16 @@ def default_path(*parts: str, fresh: bool = False) -> Path:
 class RunFolder:
     """Holds `result.json`, written last, and under `runs/` a record of each finished run."""
 
-    def __init__(self, path: Path, outputs: Sequence[str]):
-        self.path, self._outputs = path, outputs
-        self._versions = versions()
+    def __init__(self, path: files.StrPath, outputs: Sequence[str] = ()):
+        self.path, self._outputs, self._versions = Path(path).expanduser(), outputs, versions()
 
-    @classmethod
     @contextlib.contextmanager
-    def open(
-        cls, path: files.StrPath, outputs: Sequence[str], overwrite: bool, study: str | None = None
-    ) -> Iterator["RunFolder"]:
-        """Locks a folder in which `outputs` are to be written.
+    def open(self, overwrite: bool, study: str | None = None) -> Iterator["RunFolder"]:
+        """Locks the folder, in which its `outputs` are to be written.
 
         A finished folder opens only with `overwrite`, or for the very `study` that it holds.
         """
-        path = Path(path).expanduser()
+        path, outputs = self.path, self._outputs
         if path.exists() and not path.is_dir():
             raise UserError(f"output_dir is a file: {path}")
         path.mkdir(parents=True, exist_ok=True)
@@ -63,19 +59,18 @@ class RunFolder:
                 _check_free(path, outputs, study)
             for draft in list(path.glob(f"{files.DRAFT_PREFIX}*")):  # Left by a killed process.
                 shutil.rmtree(draft, ignore_errors=True)
-            yield cls(path, outputs)
+            yield self
 
-    def record(self, identity: Any, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """Returns the record of the run that `identity` describes in full, running it if new."""
-        path = self.path / "runs" / f"{files.fingerprint(identity, self._versions)}.json"
-        with contextlib.suppress(FileNotFoundError, UserError):
-            return files.read_json(path)
-        files.write_json(path, run())
-        return files.read_json(path)
+    def key(self, identity: Any) -> str:
+        """Names the run that `identity` describes in full."""
+        return files.fingerprint(identity, self._versions)
+
+    def record_path(self, key: str) -> Path:
+        return self.path / "runs" / f"{key}.json"
 
     def backup_dir(self, identity: Any) -> Path:
         """Returns where a run keeps its progress, until the folder is finished."""
-        return self.path / _BACKUPS / files.fingerprint(identity, self._versions)
+        return self.path / _BACKUPS / self.key(identity)
 
     def finish(self, result: dict[str, Any]) -> dict[str, Any]:
         files.write_json(self.path / "result.json", {**result, "versions": self._versions})

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data import names
+from mldg_tf.data.batching import splits
 from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
@@ -87,6 +88,14 @@ def new_rows(dataset: Dataset, rows: np.ndarray, sources: Sequence[str]) -> np.n
         if emptied := asked - set(pd.unique(dataset.domains[rows])):
             raise UserError(f"Every example of domain {min(emptied)!r} {fault}")
     return rows
+
+
+def oracle_rows(
+    dataset: Dataset, rows: np.ndarray, sources: Sequence[str], seed: int
+) -> np.ndarray:
+    """Returns the fifth of each held-out domain that the oracle selects on."""
+    new = new_rows(dataset, rows, sources)
+    return new[splits.validation_mask(dataset.domains[new], 0.2, seed, dataset.labels[new])]
 
 
 def _one_class(metric: str, domain: str) -> UserError:

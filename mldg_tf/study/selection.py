@@ -2,61 +2,61 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from mldg_tf.study.runs import Job
+from mldg_tf.study.records import Job, Record
 
-Record = dict[str, Any]
-Run = Callable[[Job], Record]
+Judged = tuple[float | None, Job]  # A trial's criterion, and the job that is scored for it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """Two pure functions: which jobs judge a trial, given its sources, and what they say of it.
+
+    A rule that `peeks` gets records whose scores are on a fifth of the held-out domains.
+    """
+
+    description: str
+    jobs: Callable[[Job, Sequence[str]], list[Job]]
+    judge: Callable[[Job, Sequence[Record], int], Judged]
+    peeks: bool = False
+
+
+def choose(criteria: Sequence[float | None], sign: int) -> int | None:
+    """Returns the index of the first best trial. One that diverged has no criterion."""
+    merits = {index: sign * value for index, value in enumerate(criteria) if value is not None}
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _by_validation(trial: Job, records: Sequence[Record], sign: int) -> Judged:
+    return records[0].validation, trial
+
+
+def _peeking(trial: Job) -> Job:
+    return dataclasses.replace(trial, oracle=True, keep=-1)
+
+
+def _each_withheld(trial: Job, sources: Sequence[str]) -> list[Job]:
+    return [dataclasses.replace(trial, withheld=s, measure_alignment=False) for s in sources]
+
+
+def _by_withheld(trial: Job, records: Sequence[Record], sign: int) -> Judged:
+    """Takes the checkpoint with the best mean score on the withheld sources."""
+    if any(record.diverged for record in records):
+        return None, trial
+    curve = np.mean([[point["validation"] for point in r.curve] for r in records], axis=0)
+    keep = int(np.argmax(sign * curve))
+    return float(curve[keep]), dataclasses.replace(trial, keep=keep)
+
 
 RULES = {
-    "source_validation": "source validation",
-    "leave_one_out": "leaving out one source at a time",
-    "oracle": "ORACLE: selected on held-out labels, so the scores are optimistic",
+    "source_validation": Rule("source validation", lambda trial, _: [trial], _by_validation),
+    "leave_one_out": Rule("leaving out one source at a time", _each_withheld, _by_withheld),
+    "oracle": Rule(
+        "ORACLE: selected on held-out labels, so the scores are optimistic",
+        lambda trial, _: [_peeking(trial)],
+        lambda trial, records, sign: _by_validation(_peeking(trial), records, sign),
+        peeks=True,
+    ),
 }
-
-
-def run_trials(
-    rule: str, trials: Sequence[Job], sources: Sequence[str], sign: int, run: Run
-) -> list[Record]:
-    """Runs a fold's trials, and marks the one that the rule picks as `selected`.
-
-    Each record gains its `trial`, its `settings`, and the `criterion` that it was ranked by.
-    Only the oracle's criterion has seen a held-out domain. A diverged trial has none.
-    """
-    if rule == "leave_one_out":
-        ranked = [_leave_one_out(job, sources, sign, run) for job in trials]
-        records: list[Record] = [{"criterion": criterion} for criterion, _ in ranked]
-    else:
-        oracle = rule == "oracle"
-        jobs = [dataclasses.replace(job, oracle=True, keep=-1) if oracle else job for job in trials]
-        records = [
-            {**r, "criterion": r.get("oracle" if oracle else "validation")} for r in map(run, jobs)
-        ]
-    usable = [index for index, record in enumerate(records) if record["criterion"] is not None]
-    best = max(usable, key=lambda index: sign * records[index]["criterion"], default=None)
-    if rule == "leave_one_out" and best is not None:
-        final = dataclasses.replace(trials[best], keep=ranked[best][1])
-        records[best] |= run(final)
-    return [
-        {**record, "trial": index, "settings": dict(job.settings), "selected": index == best}
-        for index, (job, record) in enumerate(zip(trials, records, strict=True))
-    ]
-
-
-def count_runs(rule: str, trials: int, sources: int) -> int:
-    return trials * sources + 1 if rule == "leave_one_out" else trials
-
-
-def _leave_one_out(
-    job: Job, sources: Sequence[str], sign: int, run: Run
-) -> tuple[float | None, int]:
-    """Returns the best mean score on withheld sources, and the checkpoint that has it."""
-    inner = [run(dataclasses.replace(job, withheld=s, measure_alignment=False)) for s in sources]
-    if any("diverged" in record for record in inner):
-        return None, 0
-    curve = np.mean([[point["validation"] for point in r["curve"]] for r in inner], axis=0)
-    checkpoint = int(np.argmax(sign * curve))
-    return float(curve[checkpoint]), checkpoint

@@ -1,5 +1,6 @@
-"""From the records of a sweep to each method's scores and verdict."""
+"""From the trials of a sweep to each method's scores and verdict."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -9,44 +10,43 @@ import numpy as np
 from mldg_tf.errors import UserError
 from mldg_tf.pipeline import metrics
 from mldg_tf.study import verdict
-from mldg_tf.study.selection import Record
+from mldg_tf.study.records import Trial, mean_score
 
 _SIDE_FIGURES = ("failure_rate", "calibration_error")
 
 
 def summarise(
-    records: Sequence[Record],
+    trials: Sequence[Trial],
     domains: Sequence[str],
     metric: str,
     baseline: str,
-    key: str = "targets",
+    key: str | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Averages each method's selected runs over seeds, and judges it against the baseline.
 
-    `key` names the records' scores by domain. `interval` is over domains.
+    `key` names scores in an outcome's `more`, in place of its targets. `interval` is over domains.
     """
-    entries: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    for record in records:
-        cell = entries.setdefault(record["method"], {})
-        if record["selected"]:
-            for domain, entry in record.get(key, {}).items():
-                cell.setdefault(domain, []).append(entry)
     results, by_run = {}, {}
-    for name, by_domain in entries.items():
-        cells = {(tuple(r["held_out"]), r["seed"]) for r in records if r["method"] == name}
-        chosen = [r for r in records if r["method"] == name and r["selected"]]
-        scored = [record for record in chosen if key in record]
-        if len(scored) < len(cells):
+    for name in dict.fromkeys(trial.method for trial in trials):
+        own = [trial for trial in trials if trial.method == name]
+        chosen = {(t.held_out, t.seed): t.outcome for t in own if t.selected and t.outcome.targets}
+        if len(chosen) < len({(trial.held_out, trial.seed) for trial in own}):
             raise UserError(
                 f"Every trial of {name} diverged in some fold. Leave it out of `methods`."
             )
-        targets = {
-            domain: _over_seeds(by_domain[domain]) for domain in domains if domain in by_domain
-        }
+        runs = {run: o.more[key] if key else o.targets for run, o in chosen.items()}
+        entries = collections.defaultdict(list)
+        for domain, entry in (item for scores in runs.values() for item in scores.items()):
+            entries[domain].append(entry)
+        targets = {domain: _over_seeds(entries[domain]) for domain in domains if domain in entries}
         results[name] = {**metrics.summary(targets, metric), **_totals(targets)}
-        by_run[name] = _runs_on_several_domains(scored, key)
-        if all("validation" in record for record in chosen):
-            results[name]["validation"] = float(np.mean([r["validation"] for r in chosen]))
+        several = any(len(scores) > 1 for scores in runs.values())
+        by_run[name] = {run: mean_score(scores) or 0.0 for run, scores in runs.items() if several}
+        validations = [
+            o.record.validation for o in chosen.values() if o.record.validation is not None
+        ]
+        if validations:
+            results[name]["validation"] = float(np.mean(validations))
     scores = {n: np.array([t["score"] for t in r["targets"].values()]) for n, r in results.items()}
     sign = metrics.sign(metric)
     for name in results.keys() - {baseline}:
@@ -56,16 +56,6 @@ def summarise(
             verdict.judge(gains, len(results) - 1, run_gains)
         )
     return results
-
-
-def _runs_on_several_domains(runs: Sequence[Record], key: str) -> dict[tuple[Any, ...], float]:
-    """Returns the runs' mean scores by fold and seed, unless each fold has just one domain."""
-    if all(len(run[key]) == 1 for run in runs):
-        return {}
-    return {
-        (*run["held_out"], run["seed"]): float(np.mean([t["score"] for t in run[key].values()]))
-        for run in runs
-    }
 
 
 def _totals(targets: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -85,12 +75,12 @@ def _over_seeds(entries: list[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
-def best_settings(records: Sequence[Record], method: str, metric: str) -> dict[str, float]:
+def best_settings(trials: Sequence[Trial], method: str, metric: str) -> dict[str, float]:
     """Returns the settings of the method's trial with the best mean criterion over all folds."""
-    own = [record for record in records if record["method"] == method]
+    own = [trial for trial in trials if trial.method == method]
 
-    def merit(record: Record) -> float:
-        criteria = [r["criterion"] for r in own if r["trial"] == record["trial"]]
-        return -np.inf if None in criteria else metrics.sign(metric) * float(np.mean(criteria))
+    def merit(trial: Trial) -> float:
+        criteria = np.array([t.criterion for t in own if t.number == trial.number], float)
+        return float(np.nan_to_num(metrics.sign(metric) * criteria.mean(), nan=-np.inf))
 
-    return max(own, key=merit)["settings"]
+    return dict(max(own, key=merit).settings)

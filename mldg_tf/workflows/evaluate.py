@@ -9,7 +9,7 @@ import pandas as pd
 
 from mldg_tf import data, files, progress
 from mldg_tf.data import names, reading
-from mldg_tf.data.dataset import Dataset, take
+from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import ONLY_DOMAIN
 from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.pipeline import metrics
@@ -38,7 +38,11 @@ def evaluate(
     domain of that name, or "given" if the data names none. `options` are those of
     `mldg_tf.data.load`; the columns default to those of training. A policy takes no data set,
     and the options of `evaluate_policy`.
-    With `output_dir`, the result is also written there.
+
+    Args:
+        model: An exported saved_model folder, or the run's folder.
+        target: The one domain to score. By default each.
+        output_dir: A folder to write the result to.
     """
     model = model if isinstance(model, Exported) else Exported(model)
     is_policy = model.description["inputs"] == "observations"
@@ -60,7 +64,7 @@ def evaluate(
         result = _evaluate_on(model, dataset, target, metric, options)
     if output_dir is None:
         return result
-    with RunFolder.open(output_dir, (), overwrite) as folder:
+    with RunFolder(output_dir).open(overwrite) as folder:
         return folder.finish(result)
 
 
@@ -82,12 +86,13 @@ def _evaluate_on(
     if model.classes and dataset.options.letter_case != "keep":
         dataset = _spelled_as(dataset, model.classes)
     domains = list(dataset.rows) if target is None else [dataset.find_domain(target)]
-    sources = [name for name in dataset.rows if names.key(name) in map(names.key, about["sources"])]
+    trained_on = names.Index(about["sources"])
+    sources = [name for name in dataset.rows if trained_on.find(name)]
 
     def answer(rows: np.ndarray) -> np.ndarray:
         chunks = []
         with progress.bar("Scoring", len(rows), " examples") as bar:
-            for chunk in model.outputs(take(dataset.inputs, rows)):
+            for chunk in model.outputs(dataset.kind.take(rows)):
                 chunks.append(chunk)
                 bar.update(len(chunk))
         return np.concatenate(chunks)
@@ -118,17 +123,15 @@ def _read_options(model: Exported, dataset: files.StrPath, given: dict[str, Any]
     remembered = {
         **model.description["read"],
         "task": "classification" if model.classes else "regression",
+        **model.kind.read_options(model.contract),
     }
-    if model.description["inputs"] == "table":
-        remembered |= {"input_columns": list(model.columns), "drop_columns": ()}
-        remembered["categorical_columns"] = sorted(model.categorical_columns)
     usable = reading.options_for(dataset)
     return {**{name: value for name, value in remembered.items() if name in usable}, **given}
 
 
 def _spelled_as(dataset: Dataset, classes: list[str]) -> Dataset:
     """Spells the labels as the model does, where they differ only in letter case."""
-    spelling = {name.casefold(): name for name in classes}
+    index = names.Index(classes)
     codes, distinct = pd.factorize(dataset.labels)
-    spelled = [n if n in classes else spelling.get(n.casefold(), n) for n in distinct]
+    spelled = [index.find(name) or name for name in distinct]
     return dataclasses.replace(dataset, labels=np.array(spelled, object)[codes])

@@ -31,10 +31,10 @@ def evaluate_policy(
     Args:
         model: The export.
         target: One of those domains.
-        environment: A Gymnasium id to play instead.
-        parameters: Arguments for that id or, without one, for the policy's built-in physics.
-        episodes: For each domain.
-        seed: Fixes the starts. By default they are those of the experiment that exported it.
+        environment: For a policy, a Gymnasium id to play, such as Pendulum-v1.
+        parameters: For a policy, name=number arguments of that id or of its built-in physics.
+        episodes: For a policy, how many episodes each domain gets. By default 20.
+        seed: For a policy, fixes the starts. By default they are those of its experiment.
     """
     about = model.description
     domains = _domains(about, target, environment, dict(parameters or {}))

@@ -1,5 +1,7 @@
 """What every registered method must do."""
 
+from collections import defaultdict
+
 import keras
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ import tensorflow as tf
 
 import mldg_tf
 from mldg_tf import UserError, baselines, data
-from mldg_tf.learners.methods import METHODS
+from mldg_tf.learners import BY_NAME as METHODS
 from mldg_tf.models.stepped import SteppedModel
 from mldg_tf.pipeline.recipe import Recipe
-from mldg_tf.study.runs import Job, Runner
+from mldg_tf.study.records import Job
+from mldg_tf.study.runs import Runner
 from tests.samples import blobs, compiled, flat, mlp
 
 # Each method, with the settings that turn its own noise off.
@@ -73,21 +76,22 @@ def network(input_shape, outputs):
 
 @EVERY
 def test_learns_and_ignores_the_target_and_earlier_runs(name, tmp_path):
-    target, random, fitters = SITE == "site3", np.random.default_rng(0), {}
+    target, random, compiled_steps = SITE == "site3", np.random.default_rng(0), defaultdict(dict)
     noisy = np.where(target[:, None], random.normal(size=X.shape), X), np.where(target, Y[::-1], Y)
-    weights, records = [], []
+    weights = []
     for x, y in (noisy, (X, Y)):
         dataset = data.from_arrays(x, y, SITE)
-        runner = Runner(dataset, Recipe(network=network, steps=100).for_dataset(dataset), fitters)
-        records.append(
-            runner.run(Job(METHODS[name], METHODS[name].default_settings(0.02), 1, ("site3",)))
-        )
-        weights.append(flat(runner.trained()[0]))
+        runner = Runner(dataset, Recipe(network=network, steps=100))
+        runner.compiled = compiled_steps
+        job = Job(METHODS[name], METHODS[name].default_settings(0.02), 1, ("site3",))
+        trained, record = runner.train(job)
+        outcome = runner.score(job, trained, record)
+        weights.append(flat(trained.model))
     np.testing.assert_array_equal(*weights)
-    assert records[1]["targets"]["site3"]["score"] >= 0.9
-    runner.trained()[0].save(tmp_path / "m.keras")
+    assert outcome.targets["site3"]["score"] >= 0.9
+    trained.model.save(tmp_path / "m.keras")
     answers = np.asarray(keras.saving.load_model(tmp_path / "m.keras")(X[target]))
-    assert np.mean(answers.argmax(axis=1) == Y[target]) == records[1]["targets"]["site3"]["score"]
+    assert np.mean(answers.argmax(axis=1) == Y[target]) == outcome.targets["site3"]["score"]
 
 
 @pytest.mark.parametrize("name", ["dica", "dmtae"])

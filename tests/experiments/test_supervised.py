@@ -25,7 +25,7 @@ def test_pacs_table_stands_beside_the_published_one(tmp_path):
     assert set(pd.read_csv(tmp_path / "runs.csv")["learning_rate"]) == {5e-4}  # For ERM too.
     assert list(result["methods"]) == ["erm", "mldg-alpha0", "mldg-dense-only"]
     assert result["command"].startswith("bin/pacs --data_dir=")
-    text = (tmp_path / "paper.md").read_text()
+    text = " ".join((tmp_path / "paper.md").read_text().split())
     assert "| mldg | 66.23 | 66.88 | 88.00 | 58.96 | 70.01 |" in text
     assert f"| {100 * result['methods']['erm']['mean']:.1f} |" in text
 

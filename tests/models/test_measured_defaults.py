@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from mldg_tf import MLDG, callbacks
-from mldg_tf.learners.methods import METHODS, Method
+from mldg_tf.learners import BY_NAME as METHODS
+from mldg_tf.learners.methods import Method
 from mldg_tf.meta import scales
 from tests.samples import blobs, compiled, flat, mlp
 

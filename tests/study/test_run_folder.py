@@ -8,10 +8,10 @@ from mldg_tf.study.run_folder import RunFolder
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with (
-        RunFolder.open(tmp_path, (), overwrite=False),
+        RunFolder(tmp_path).open(overwrite=False),
         pytest.raises(UserError, match="Another run"),
     ):
-        RunFolder.open(tmp_path, (), overwrite=True).__enter__()
+        RunFolder(tmp_path).open(overwrite=True).__enter__()
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
@@ -20,7 +20,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
             draft.write_text("ha")
             raise KeyboardInterrupt
 
-    files.write_text(tmp_path / "a.txt", "old")
+    files.write(tmp_path / "a.txt", "old")
     with pytest.raises(KeyboardInterrupt):
         write_half()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
@@ -29,18 +29,18 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 def test_finishing_deletes_nothing_of_the_users(tmp_path):
     theirs = [tmp_path / name / "notes.txt" for name in (".backups", "backups", "runs")]
     for path in theirs:
-        files.write_text(path, "mine")
-    with RunFolder.open(tmp_path, (), overwrite=False) as folder:
+        files.write(path, "mine")
+    with RunFolder(tmp_path).open(overwrite=False) as folder:
         folder.finish({})
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
 def test_a_failed_run_has_no_claim_on_files_that_it_never_wrote(tmp_path):
-    with RunFolder.open(tmp_path, ["model.keras"], overwrite=False):
+    with RunFolder(tmp_path, ["model.keras"]).open(overwrite=False):
         pass
     (tmp_path / "model.keras").write_text("mine")
     with pytest.raises(UserError, match="would be replaced"):
-        RunFolder.open(tmp_path, ["model.keras"], overwrite=False).__enter__()
+        RunFolder(tmp_path, ["model.keras"]).open(overwrite=False).__enter__()
 
 
 def test_an_upgrade_does_not_replace_a_finished_study(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from scipy import stats
 
 from mldg_tf import UserError
 from mldg_tf.study import summary, verdict
+from mldg_tf.study.records import Outcome, Trial
 
 
 def simulated(random, domains, methods):
@@ -25,22 +26,23 @@ def test_false_claims_stay_under_six_percent(domains):
 def grouped_records(scores):
     """Records from scores [method, seed, fold, domain in the fold]."""
     return [
-        {
-            "method": ("erm", "mldg")[method],
-            "seed": seed,
-            "selected": True,
-            "held_out": [f"{fold}.{d}" for d in range(scores.shape[-1])],
-            "targets": {
-                f"{fold}.{d}": {"score": s} for d, s in enumerate(scores[method, seed, fold])
-            },
-        }
+        Trial(
+            ("erm", "mldg")[method],
+            names := tuple(f"{fold}.{d}" for d in range(scores.shape[-1])),
+            seed,
+            Outcome(
+                targets={
+                    n: {"score": s} for n, s in zip(names, scores[method, seed, fold], strict=True)
+                }
+            ),
+        )
         for method, seed, fold in np.ndindex(scores.shape[:3])
     ]
 
 
 def judged(scores):
     records = grouped_records(scores)
-    domains = sorted({domain for record in records for domain in record["held_out"]})
+    domains = sorted({domain for record in records for domain in record.held_out})
     return summary.summarise(records, domains, "accuracy", "erm")["mldg"]["against_baseline"]
 
 

@@ -10,10 +10,13 @@ import pytest
 import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.engine import programs
-from mldg_tf.learners.methods import METHODS, Method
+from mldg_tf.learners import BY_NAME as METHODS
+from mldg_tf.learners.methods import Method
 from mldg_tf.pipeline.recipe import Recipe
-from mldg_tf.study.runs import Job, Runner
-from mldg_tf.workflows import compare as comparison
+from mldg_tf.reporting.advice import recommend
+from mldg_tf.study.records import Job, Outcome, Trial
+from mldg_tf.study.runs import Runner
+from mldg_tf.study.summary import summarise
 from tests.samples import blobs
 
 X, Y, SITE = blobs(4)
@@ -180,16 +183,9 @@ def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
 
 def test_recommends_a_better_method_in_the_metrics_direction():
     def records(method, errors):
-        run = {
-            "method": method,
-            "seed": 0,
-            "trial": 0,
-            "selected": True,
-            "criterion": 1.0,
-            "settings": {"learning_rate": 0.01},
-        }
+        run = {"settings": {"learning_rate": 0.01}, "criterion": 1.0}
         return [
-            {**run, "held_out": [d], "targets": {d: {"score": e}}}
+            Trial(method, (d,), 0, Outcome(targets={d: {"score": e}}), **run)
             for d, e in zip("abcd", errors, strict=True)
         ]
 
@@ -198,7 +194,7 @@ def test_recommends_a_better_method_in_the_metrics_direction():
         + records("mldg", [3, 4.1, 5, 5.9])
         + records("pooled", [7, 8, 9.1, 10])
     )
-    methods = comparison.summarise(runs, list("abcd"), "rmse", "erm")
+    methods = summarise(runs, list("abcd"), "rmse", "erm")
     assert (methods["pooled"]["against_baseline"]["verdict"], methods["mldg"]["worst"]) == (
         "worse",
         5.9,
@@ -206,9 +202,10 @@ def test_recommends_a_better_method_in_the_metrics_direction():
     result = {
         "methods": methods,
         "metric": "rmse",
+        "baseline": "erm",
         "config": {"selection": "source_validation", "trials": 1},
     }
-    advice = comparison._recommend(result, runs, DATASET, {"network": "my net.keras"})
+    advice = recommend(result, runs, DATASET, {"network": "my net.keras"})
     assert advice["command"].endswith("--network='my net.keras' --method=mldg --learning_rate=0.01")
 
 
@@ -228,12 +225,12 @@ def test_neither_a_withheld_source_nor_the_oracle_scores_a_group_that_was_traine
     groups = np.arange(160) // 2
     groups[40:50] = groups[120:155] = 0
     dataset = data.from_arrays(*blobs(4), groups)
-    runner, erm = Runner(dataset, Recipe(steps=1).for_dataset(dataset)), METHODS["erm"]
+    runner, erm = Runner(dataset, Recipe(steps=1)), METHODS["erm"]
     job = Job(erm, runner.default_settings(erm), 0, ("site3",), oracle=True)
-    scored = runner.run(job)["targets"]["site3"]
+    scored = runner.run(job).targets["site3"]
     assert (scored["examples"], scored["duplicates_left_out"]) == (4, 35)
     withheld = runner.run(dataclasses.replace(job, withheld="site1"))
-    assert withheld["sources"]["site1"]["examples"] == 30
+    assert withheld.record.sources["site1"]["examples"] == 30
 
 
 def test_refuses_too_few_domains_and_a_network_shared_between_folds(tmp_path):

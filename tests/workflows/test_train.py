@@ -11,8 +11,7 @@ from sklearn import metrics as sk
 import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.data.checks import duplicates
-from mldg_tf.pipeline import metrics
-from mldg_tf.pipeline import preparation as pipeline
+from mldg_tf.pipeline import metrics, preparation
 from mldg_tf.study.folds import make_folds
 from tests import samples
 from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
@@ -177,7 +176,7 @@ def test_a_resized_copy_of_a_source_image_leaves_the_score(tmp_path):
 
 def test_data_fetched_on_demand_trains_as_in_memory(tmp_path, monkeypatch):
     train_table(table(), tmp_path / "a")
-    monkeypatch.setattr(pipeline, "_MOST_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(preparation, "_MOST_VALUES_IN_MEMORY", 0)
     train_table(table(), tmp_path / "b")
     assert_same_model(tmp_path / "a", tmp_path / "b")
 

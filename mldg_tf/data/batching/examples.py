@@ -76,7 +76,7 @@ def chunk_size(shape: Sequence[int]) -> int:
     return max(1, _CHUNK_VALUES // int(np.prod(shape)))
 
 
-def chunked(rows: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+def chunked(rows: Any, shape: Sequence[int]) -> list[Any]:
     size = chunk_size(shape)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 

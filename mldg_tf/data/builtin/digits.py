@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 from mldg_tf import seeds
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.kinds import Images
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.data.readers import folders
 

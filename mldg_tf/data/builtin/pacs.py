@@ -14,7 +14,7 @@ import pyarrow.parquet
 from mldg_tf import files
 from mldg_tf.data import cache
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.kinds import Images
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.data.readers import folders
 from mldg_tf.errors import UserError, check_choice, listing
@@ -62,9 +62,10 @@ def _prepare(source: Path) -> Images:
 
 
 def _prepared(copy: str, source: Callable[[], Path]) -> Images:
-    from mldg_tf.data.readers import named_sets
+    from mldg_tf.data.builtin import pacs_builder
 
-    return named_sets.prepared_pacs(_remembered().parent / copy, lambda: examples(source()))
+    content = {"source": lambda: examples(source()), "classes": CLASSES, "domains": DOMAINS}
+    return pacs_builder.prepared(_remembered().parent / copy, **content)
 
 
 def examples(source: Path) -> Iterator[tuple[str, bytes]]:
@@ -131,7 +132,6 @@ def _listed_split(dataset: Dataset, splits_dir: Path) -> np.ndarray:
                 raise UserError(f"splits_dir has no {file.name}: {splits_dir}")
             lines = file.read_text(encoding="utf-8-sig").replace("\\", "/").splitlines()
             paths.update(line.split()[0] for line in lines if line.strip())
-    assert isinstance(dataset.inputs, Images)
     train, crossval = listed.values()
     if both := train & crossval:
         raise UserError(f"Listed for both training and validation: {listing(sorted(both), 5)}")

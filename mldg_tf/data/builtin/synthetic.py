@@ -4,6 +4,7 @@ import numpy as np
 
 from mldg_tf import seeds
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ReadOptions
 
 DOMAINS = 9
@@ -25,4 +26,6 @@ def read(options: ReadOptions, draw: int = 0) -> Dataset:
     above = [y > boundary(draw, d, x) for d, (x, y) in enumerate(points.transpose(0, 2, 1))]
     labels = np.where(np.ravel(above), "above", "below")
     domains = np.repeat([f"domain{d + 1}" for d in range(DOMAINS)], _POINTS)
-    return assemble("synthetic", points.reshape(-1, 2).astype(np.float32), labels, domains, options)
+    return assemble(
+        "synthetic", Array(points.reshape(-1, 2).astype(np.float32)), labels, domains, options
+    )

@@ -5,6 +5,7 @@ from scipy import signal
 
 from mldg_tf import seeds
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ReadOptions
 
 _LENGTH = 32
@@ -37,4 +38,4 @@ def read(options: ReadOptions) -> Dataset:
             labels += [name] * _PER_SHAPE
             domains += [f"sensor{index}"] * _PER_SHAPE
     x = np.concatenate(series)[..., None].astype(np.float32)
-    return assemble("waves", x, labels, domains, options)
+    return assemble("waves", Array(x), labels, domains, options)

@@ -10,10 +10,9 @@ import pandas as pd
 from mldg_tf import seeds
 from mldg_tf.data import names
 from mldg_tf.data.checks import duplicates
-from mldg_tf.data.dataset import Dataset, describe_rows, take
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.columns.categories import MOST_CATEGORIES
+from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import listing
-from mldg_tf.networks.scaling import MOST_CATEGORIES
 
 _FEW_EXAMPLES = 50
 _FEW_DOMAINS = 4
@@ -125,7 +124,7 @@ def _fate_of_repeats(dataset: Dataset) -> str:
 def _some_pairs(dataset: Dataset, found: pd.DataFrame, key: str, link: str) -> str:
     """Names two examples for each of the first few values of `key`."""
     first = found[found[key].isin(found[key].unique()[:5])].groupby(key)
-    sets = [describe_rows(dataset.inputs, rows.index[:2].to_numpy()) for _, rows in first]
+    sets = [dataset.kind.places(rows.index[:2].to_numpy()) for _, rows in first]
     return listing(link.join(pair) for pair in sets)
 
 
@@ -138,10 +137,10 @@ def _shared_groups(dataset: Dataset) -> Iterator[str]:
 
 
 def _features(dataset: Dataset) -> Iterator[str]:
-    if isinstance(dataset.inputs, Images) or dataset.inputs.ndim > 2:
+    if len(dataset.kind.shape(None)) > 1:
         return
     rows = seeds.generator("audit").permutation(len(dataset))[:_SAMPLE]
-    table, labels = pd.DataFrame(take(dataset.inputs, rows)), dataset.labels[rows]
+    table, labels = pd.DataFrame(dataset.kind.flat(rows)), dataset.labels[rows]
     if telling := [n for n, column in table.items() if _explained(column, labels) > _GIVES_AWAY]:
         yield (
             f"Each of these features gives the label away: {listing(map(repr, telling))}. If it "

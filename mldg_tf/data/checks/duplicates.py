@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data.dataset import Dataset, take
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.dataset import Dataset
 
 _COMMON = 5
 _SAMPLE = 2_000
@@ -34,7 +33,7 @@ def is_common(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
     A row that was oversampled recurs in its own domain only.
     """
-    if isinstance(dataset.inputs, Images):
+    if dataset.kind.flat(rows[:1]) is None:
         return np.zeros(len(rows), bool)
     digests = pd.Series(dataset.digests[rows], rows)
     often = digests[digests.map(digests.value_counts()) >= _COMMON]
@@ -47,11 +46,8 @@ def is_distinctive(dataset: Dataset, rows: np.ndarray) -> bool:
 
     The chance that two rows match is taken as the product of that chance over the columns.
     """
-    if isinstance(dataset.inputs, Images):
+    if (sample := dataset.kind.flat(rows[:: -(-len(rows) // _SAMPLE)])) is None:
         return True
-    sample = take(dataset.inputs, rows[:: -(-len(rows) // _SAMPLE)])
-    if not isinstance(sample, pd.DataFrame):
-        sample = pd.DataFrame(sample.reshape(len(sample), -1))
     chance, pairs = float(len(rows)), max(len(sample) * (len(sample) - 1), 1)
     for _, column in sample.items():
         counts = column.value_counts(dropna=False).to_numpy()

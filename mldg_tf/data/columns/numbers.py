@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
-from mldg_tf.data import names
+from mldg_tf.data import gaps, names
+from mldg_tf.data.columns.base import Column, Spec
 from mldg_tf.errors import UserError
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
-MISSING_KEYS = {marker.casefold() for marker in MISSING} | {"--", "\u2013", "\u2014"}
+_MOST_DEVIATIONS = 1e4  # Keeps a wild value from overflowing the network.
 # Digits with at most signs, separators and a unit around them, such as "$1,200" or "12 %".
 _NUMBER_LIKE = re.compile(
     r"[(<>]?[-+\u2212]?[$€£]? ?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?|[-+]?inf"
@@ -39,16 +40,6 @@ def decimal_mark(cells: Iterable[str], separator: str, path: Path) -> str:
     return ""
 
 
-def looks_numeric(column: pd.Series) -> bool:
-    """Whether most of the cells that are not missing are written like numbers."""
-    if pd.api.types.is_numeric_dtype(column):
-        return not pd.api.types.is_bool_dtype(column)
-    counts = pd.Series(names.texts(column)).value_counts()
-    counts = counts[[text.casefold() not in MISSING_KEYS for text in counts.index]]
-    like = [bool(_NUMBER_LIKE.fullmatch(t)) and not _DATE.fullmatch(t) for t in counts.index]
-    return counts.empty or counts[like].sum() > counts.sum() / 2
-
-
 def to_numbers(column: pd.Series, decimal: str = ".") -> pd.Series:
     """Converts a column to float64, with NaN for gaps, or names a cell that is no number."""
     values = column
@@ -72,7 +63,7 @@ def _number(cell: object, decimal: str) -> float:
     if isinstance(cell, int | float):
         return cell
     text = "" if pd.isna(cell) else " ".join(str(cell).split()).replace("\u2212", "-")
-    if text.casefold() in MISSING_KEYS:
+    if text.casefold() in gaps.KEYS:
         return np.nan
     thousands = {".": "[, ']", ",": "[. ']", "": "[ ']"}[decimal]
     whole, mark, fraction = text.partition(decimal or ".")
@@ -84,3 +75,50 @@ def _number(cell: object, decimal: str) -> float:
         return float(number) if plain else np.inf
     except ValueError:
         return np.inf
+
+
+class Number(Column):
+    """A number is standardised. A gap takes the mean, and sets a flag if the sources had any."""
+
+    key, dtype = "numeric", "float32"
+
+    @staticmethod
+    def recognises(column: pd.Series) -> bool:
+        """Whether most of the cells that are not missing are written like numbers."""
+        if pd.api.types.is_numeric_dtype(column):
+            return not pd.api.types.is_bool_dtype(column)
+        counts = pd.Series(names.texts(column)).value_counts()
+        counts = counts[[text.casefold() not in gaps.KEYS for text in counts.index]]
+        like = [bool(_NUMBER_LIKE.fullmatch(t)) and not _DATE.fullmatch(t) for t in counts.index]
+        return counts.empty or counts[like].sum() > counts.sum() / 2
+
+    @staticmethod
+    def parse(cells: pd.Series, decimal: str) -> np.ndarray:
+        return to_numbers(cells, decimal).to_numpy(np.float32)
+
+    @staticmethod
+    def fit(values: pd.Series, standardize: bool) -> Spec:
+        known = values.dropna().to_numpy(np.float64)
+        varies = len(known) > 0 and known.min() < known.max()
+        return {
+            "mean": float(known.mean()) if len(known) else 0.0,
+            # A constant column taught the network nothing, so it is silenced.
+            "scale": float(1 / known.std()) if varies else 0.0,
+            "has_gaps": standardize and len(known) < len(values),
+        }
+
+    @staticmethod
+    def width(spec: Spec) -> int:
+        return 1 + spec["has_gaps"]
+
+    @staticmethod
+    def encode(columns: list[tf.Tensor], specs: list[Spec], standardize: bool) -> list[tf.Tensor]:
+        mean, scale, has_gaps = (
+            np.array([spec[key] for spec in specs], np.float32)
+            for key in ("mean", "scale", "has_gaps")
+        )
+        missing = tf.math.is_nan(values := tf.stack(columns, axis=1))
+        values = tf.where(missing, mean, values)
+        if standardize:
+            values = tf.clip_by_value((values - mean) * scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return [values, tf.gather(missing, np.flatnonzero(has_gaps), axis=1)]

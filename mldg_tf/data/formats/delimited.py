@@ -14,6 +14,7 @@ from typing import Any
 import fsspec
 import pandas as pd
 
+from mldg_tf.data import gaps
 from mldg_tf.data.columns import numbers
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
@@ -59,7 +60,7 @@ class Delimited:
                 keep_default_na=False,
                 # The first column keeps its markers, so that a row of them is not taken for blank.
                 na_values={
-                    i: [""] if i in (0, *text_columns) else numbers.MISSING for i in columns
+                    i: [""] if i in (0, *text_columns) else gaps.AMONG_NUMBERS for i in columns
                 },
                 skip_blank_lines=False,
                 skipinitialspace=True,

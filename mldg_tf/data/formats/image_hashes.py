@@ -1,7 +1,7 @@
 """Hashes that find copies of an image: exact ones, and resized or recompressed ones."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,26 +21,28 @@ _MOST_DIFFERENCE = 12
 _MOST_LOOKS_OF_A_HASH = 100
 
 
-def digests_and_looks(found: images.Images) -> tuple[np.ndarray, np.ndarray]:
+def digests_and_looks(
+    names: Sequence[str], readers: Sequence[Callable[[], bytes]]
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns two numbers for each image, both 0 if it is unreadable.
 
     A digest names its pixels, whatever its format. A look is shared with its resized copies too.
     """
-    content = b"".join(hashlib.sha256(read()).digest() for read in found.readers)
+    content = b"".join(hashlib.sha256(read()).digest() for read in readers)
 
     def hashed(row: int) -> bytes:
         try:
-            image = images.decode(found.readers[row](), found.names[row])
+            image = images.decode(readers[row](), names[row])
         except images.UnreadableImageError:
             return bytes(_BYTES)
         return _digest(image) + _appearance(image)
 
     def compute(start: int) -> Iterator[np.ndarray]:
-        chunks = images.in_chunks(hashed, range(start, len(found)), _CHUNK)
+        chunks = images.in_chunks(hashed, range(start, len(names)), _CHUNK)
         return (np.frombuffer(b"".join(chunk), np.uint8).reshape(-1, _BYTES) for chunk in chunks)
 
     key = files.fingerprint("hashes and thumbnails", content)
-    stored = cache.array(key, (len(found), _BYTES), "uint8", compute, "Checking images")
+    stored = cache.array(key, (len(names), _BYTES), "uint8", compute, "Checking images")
     digests, hashes = stored[:, :16].copy().view(">u8").astype(np.uint64).T
     return digests, _looks(digests, hashes, stored[:, 16:])
 

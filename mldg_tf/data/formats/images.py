@@ -1,6 +1,5 @@
-"""Image files: decoded one way everywhere, and read only when needed."""
+"""Image files, decoded one way everywhere."""
 
-import dataclasses
 import functools
 import io
 import os
@@ -8,7 +7,6 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,38 +83,3 @@ def in_chunks(work: Callable[[Any], Any], items: Sequence[Any], size: int) -> It
             if len(pending) > threads:
                 yield pending.pop(0).result()
         yield from (future.result() for future in pending)
-
-
-@dataclasses.dataclass(frozen=True)
-class Images:
-    """Image files that are read when needed. Each has a name, and a function giving its bytes."""
-
-    names: Sequence[str]
-    readers: Sequence[Callable[[], bytes]]
-
-    @classmethod
-    def at(cls, paths: Sequence[str], root: Path) -> "Images":
-        """The files at these paths, which are absolute or relative to `root`."""
-        return cls(paths, [functools.partial(_read_file, root, path) for path in paths])
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def take(self, rows: np.ndarray) -> "Images":
-        return Images([self.names[i] for i in rows], [self.readers[i] for i in rows])
-
-    def pixels(self, size: int, chunk: int, start: int = 0) -> Iterator[np.ndarray]:
-        """Yields the images from `start` on, decoded and resized, `chunk` at a time."""
-
-        def read(row: int) -> np.ndarray:
-            return read_pixels(self.readers[row](), self.names[row], size)
-
-        return map(np.stack, in_chunks(read, range(start, len(self)), chunk))
-
-
-def _read_file(root: Path, path: str) -> bytes:
-    try:
-        with open(os.path.join(root, path), "rb") as file:
-            return file.read()
-    except (FileNotFoundError, IsADirectoryError, PermissionError):
-        return b""  # Reported with the other unreadable files.

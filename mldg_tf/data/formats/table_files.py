@@ -66,6 +66,7 @@ class TableFile:
         except _UNREADABLE as error:
             raise self._unreadable(error) from error
         self.columns = [names.as_text(name) for name in header]
+        self.index = names.Index(filter(None, self.columns))
         if len(header) > MOST_COLUMNS:
             raise UserError(
                 f"{path} has {len(header):,} columns, over the limit of {MOST_COLUMNS:,}."
@@ -76,13 +77,12 @@ class TableFile:
 
     def find(self, name: str) -> str:
         """Returns the column that a user means, whatever its letter case."""
-        matches = [c for c in self.columns if c and names.key(c) == names.key(name)]
-        if name not in self.columns and len(matches) != 1:
+        if (found := self.index.find(name)) is None:
             known = listing(filter(None, self.columns))
             raise MissingColumnError(
                 f"{self.path} has no column {name!r}. Its columns are: {known}"
             )
-        return name if name in self.columns else matches[0]
+        return found
 
     def chunks(self, text_columns: Collection[str] = ()) -> Iterator[pd.DataFrame]:
         """Yields the named columns of the rows that are not blank, indexed by row number."""
@@ -134,7 +134,7 @@ class TableFile:
         headers = {
             name: self._header_row(cells.head(_MOST_TITLE_ROWS).to_numpy().tolist())
             for name, cells in sheets.items()
-            if not cells.empty and (sheet is None or names.key(name) == names.key(sheet))
+            if not cells.empty and (sheet is None or name == names.Index(sheets).find(sheet))
         }
         best = [name for name, (found, _) in headers.items() if found == max(headers.values())[0]]
         if len(best) != 1:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats import images, walking
+from mldg_tf.data.formats import walking
+from mldg_tf.data.kinds import Images
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
@@ -47,10 +48,10 @@ def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], l
 def read(root: Path, options: ReadOptions) -> Dataset:
     paths, strays = find_images(root, without_domains=bool(options.make_domains))
     note = f"Ignored {len(strays):,} files that are not images of a class: {listing(strays, 10)}."
-    return from_paths(str(root), images.Images.at(paths, root), options, [note] if strays else [])
+    return from_paths(str(root), Images.at(paths, root), options, [note] if strays else [])
 
 
-def from_paths(name: str, found: images.Images, options: ReadOptions, notes: list[str]) -> Dataset:
+def from_paths(name: str, found: Images, options: ReadOptions, notes: list[str]) -> Dataset:
     """Takes each image's domain and class from the start of its name."""
     domains, labels = zip(*map(_domain_and_class, found.names), strict=True)
     values = _quantities(labels) if options.task == "regression" else list(labels)

@@ -1,83 +1,27 @@
-"""tensorflow-datasets: the PACS builder, and any set whose domains are configs or a feature."""
+"""tensorflow-datasets: any set whose domains are configs or a feature."""
 
 import contextlib
 import functools
 import io
 import os
-import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from mldg_tf.data import cache
-from mldg_tf.data.builtin import pacs
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats.images import Images
+from mldg_tf.data.kinds import Array, Images
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.data.readers import tables
 from mldg_tf.errors import MissingColumnError, UserError, check_choice, listing
 
-Source = Callable[[], Iterable[tuple[str, bytes]]]
 _BATCH = 256
-
-
-class Pacs(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """PACS, with its image files unchanged. `source` yields `domain/class/file` and bytes."""
-
-    name = "pacs"
-    VERSION = tfds.core.Version("1.0.0")
-
-    def __init__(self, *, source: Source, **kwargs: Any):
-        self._source = source
-        super().__init__(**kwargs)
-
-    def _info(self) -> tfds.core.DatasetInfo:
-        features = {
-            "image": tfds.features.Image(shape=(None, None, 3)),
-            "label": tfds.features.ClassLabel(names=list(pacs.CLASSES)),
-            "domain": tfds.features.ClassLabel(names=list(pacs.DOMAINS)),
-            "path": tfds.features.Text(),
-        }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=pacs.__doc__,
-            features=tfds.features.FeaturesDict(features),
-            supervised_keys=("image", "label"),
-        )
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {"train": self._generate_examples()}
-
-    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        for index, (path, data) in enumerate(self._source()):
-            domain, label = path.split("/")[:2]
-            yield index, {"image": io.BytesIO(data), "label": label, "domain": domain, "path": path}
-
-
-def prepared_pacs(data_dir: Path, source: Source) -> Images:
-    """Prepares PACS in `data_dir` if it is not there, and returns its images sorted by path."""
-    data_dir.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(data_dir / "lock"):
-        builder = Pacs(source=source, data_dir=data_dir)
-        if not builder.is_prepared():
-            _prepare(builder)
-        try:
-            columns = _columns(builder, _Spool())
-        except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
-            shutil.rmtree(builder.data_dir)
-            raise UserError(
-                "The prepared PACS was damaged. Run again with its data_dir."
-            ) from error
-    paths = [path.decode() for path in columns["path"]]
-    return Images(paths, columns["image"]).take(np.argsort(paths, kind="stable"))
 
 
 def read(name: str, options: ReadOptions) -> Dataset:
@@ -86,7 +30,7 @@ def read(name: str, options: ReadOptions) -> Dataset:
     if len(builders) < 2 and not (options.domain_column or options.make_domains):
         choices = listing(builders[0].info.features.keys())
         raise UserError(f"{name} has no configs to be domains. Set domain_column to: {choices}")
-    features, spool = builders[0].info.features, _Spool()
+    features, spool = builders[0].info.features, Spool()
     label = options.label_column or (builders[0].info.supervised_keys or (None, "label"))[1]
     if options.group_column and options.group_column not in features:
         raise MissingColumnError(
@@ -105,8 +49,8 @@ def read(name: str, options: ReadOptions) -> Dataset:
     frames = []
     for builder in builders:
         if not builder.is_prepared():
-            _prepare(builder)
-        frame = pd.DataFrame(_columns(builder, spool))
+            prepare(builder)
+        frame = pd.DataFrame(columns_of(builder, spool))
         for key, feature in builder.info.features.items():
             if isinstance(feature, tfds.features.ClassLabel):  # Configs may number them apart.
                 frame[key] = frame[key].map(dict(enumerate(feature.names)))
@@ -152,7 +96,7 @@ def _builders(name: str, data_dir: str | None, every_config: bool) -> list[Any]:
     return builders
 
 
-def _prepare(builder: Any) -> None:
+def prepare(builder: Any) -> None:
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     tfds.display_progress_bar(sys.stderr.isatty())  # Its nested bars would litter a log.
     try:
@@ -163,7 +107,7 @@ def _prepare(builder: Any) -> None:
         raise UserError(f"Could not prepare {builder.info.full_name}: {cause}") from error
 
 
-class _Spool:
+class Spool:
     """Holds image files on disk, since a large set's would not fit in memory."""
 
     def __init__(self) -> None:
@@ -180,7 +124,7 @@ class _Spool:
         return os.pread(self._file.fileno(), size, start)
 
 
-def _columns(builder: Any, spool: _Spool) -> dict[str, list[Any]]:
+def columns_of(builder: Any, spool: Spool) -> dict[str, list[Any]]:
     """Reads the features of fixed shape as lists, and each image as a reader of its bytes."""
     features = builder.info.features
     images = [key for key, f in features.items() if isinstance(f, tfds.features.Image)]
@@ -212,4 +156,4 @@ def _inputs(name: str, table: pd.DataFrame, features: dict[str, Any], options: R
     values = table[candidates[0]].tolist()
     if candidates[0] in images:
         return Images([f"{name} example {row}" for row in range(len(values))], values)
-    return np.stack(values).astype(np.float32)
+    return Array(np.stack(values).astype(np.float32))

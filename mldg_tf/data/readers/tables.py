@@ -1,21 +1,19 @@
 """A table with a label column and a domain column."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import names
-from mldg_tf.data.columns import numbers
+from mldg_tf.data import gaps, names
+from mldg_tf.data.columns import Category, Column, Number, numbers, type_of
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats.images import Images
 from mldg_tf.data.formats.table_files import TableFile
+from mldg_tf.data.kinds import Images, Kind, Table
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 
-# "None" and "NA" are left out: as categories they are often real values.
-_MISSING_CATEGORIES = ("NaN", "nan", "#N/A", "N/A", "n/a", "NULL", "null", "?")
+Types = dict[str, type[Column]]
 
 
 def read(path: Path, options: ReadOptions) -> Dataset:
@@ -32,17 +30,18 @@ def read(path: Path, options: ReadOptions) -> Dataset:
     if not features and not image:
         raise UserError(f"{path} has no input columns beside {listing(sorted(dropped))}.")
     categorical = set(map(file.find, options.categorical_columns))
-    table = _read_columns(file, features, reserved, categorical)
+    types: Types = {name: Category if name in categorical else Number for name in features}
+    table = _read_columns(file, types, reserved)
     domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
-    if doubtful := sorted({*domains} & {"NA", *_MISSING_CATEGORIES}):
+    if doubtful := sorted({*domains} & {*gaps.AMONG_LABELS} - {""}):
         notes.append(
             f"{listing(doubtful)} counts as a domain. If it means unknown, clear those cells."
         )
     if image:
-        inputs = Images.at(image_paths(table[image]), path.parent)
+        inputs: Kind = Images.listed(table[image], path.parent)
     else:
-        inputs, merged = _unify_categories(table[features], domains, options)
+        inputs, merged = _unify_categories(table[features], types, domains, options)
         notes += merged
     labels = _labels(table[label], file.decimal, options.task)
     return assemble(
@@ -55,18 +54,13 @@ def _open(path: Path, options: ReadOptions) -> tuple[TableFile, str, str | None]
     label, domain = options.label_column or "label", options.domain_column or "domain"
     needed = [label, domain] if options.names_domains else [label]
     file = TableFile(path, needed, options)
-    present = set(map(names.key, file.columns))
-    if set(needed) - {options.label_column, options.domain_column} - present:
+    if not all(map(file.index.find, {*needed} - {options.label_column, options.domain_column})):
         raise UserError(
             "A table needs label_column and domain_column, or make_domains in place of the "
             f"latter. {path} has: {listing(filter(None, file.columns))}"
         )
-    has_domains = options.names_domains or domain in present
+    has_domains = options.names_domains or file.index.find(domain)
     return file, file.find(label), file.find(domain) if has_domains else None
-
-
-def image_paths(column: pd.Series) -> list[str]:
-    return [path.strip().replace("\\", "/") for path in column.fillna("").astype(str)]
 
 
 def chosen_columns(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
@@ -81,37 +75,30 @@ def chosen_columns(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
 
 def typed_frame(
     frame: pd.DataFrame, domains: np.ndarray, options: ReadOptions
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[Table, list[str]]:
     """Gives a frame in memory the column types that `read` gives a file."""
-    categorical = {name for name in frame if not numbers.looks_numeric(frame[name])}
-    categorical |= {*options.categorical_columns, *frame.select_dtypes("category")}
-    return _unify_categories(convert(frame, categorical, "."), domains, options)
+    named = {*options.categorical_columns, *frame.select_dtypes("category")}
+    types = {name: Category if name in named else type_of(frame[name]) for name in frame}
+    return _unify_categories(_parsed(frame, types, "."), types, domains, options)
 
 
-def convert(chunk: pd.DataFrame, categorical: Collection[str], decimal: str) -> pd.DataFrame:
-    """Makes each column text, with "" for gaps, or float32, with NaN for gaps."""
-
-    def typed(column: pd.Series) -> np.ndarray:
-        if column.name not in categorical:
-            return numbers.to_numbers(column, decimal).to_numpy(np.float32)
-        texts = names.texts(column)
-        return np.where(pd.Series(texts).isin(_MISSING_CATEGORIES), "", texts)
-
-    return pd.DataFrame({name: typed(chunk[name]) for name in chunk}, index=chunk.index)
+def _parsed(chunk: pd.DataFrame, types: Types, decimal: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {n: kind.parse(chunk[n], decimal) for n, kind in types.items()}, chunk.index
+    )
 
 
-def _read_columns(
-    file: TableFile, features: list[str], reserved: set[str], categorical: set[str]
-) -> pd.DataFrame:
+def _read_columns(file: TableFile, types: Types, reserved: set[str]) -> pd.DataFrame:
+    """Reads the file, and corrects `types` where a column turns out to hold no numbers."""
     parts = []
-    has_numbers: set[str] = set()
-    for chunk in file.chunks(text_columns=reserved | categorical):
-        undecided = [name for name in features if name not in categorical | has_numbers]
-        if found := {name for name in undecided if not numbers.looks_numeric(chunk[name])}:
-            # Read again with these as text, or "007" would have become 7.
-            return _read_columns(file, features, reserved, categorical | found)
-        typed = convert(chunk[features], categorical, file.decimal)
-        has_numbers |= {name for name in undecided if typed[name].notna().any()}
+    undecided = [name for name in types if types[name] is Number]
+    for chunk in file.chunks(text_columns={*reserved, *types} - {*undecided}):
+        found = {name: type_of(chunk[name]) for name in undecided}
+        if {*found.values()} - {Number}:
+            types |= found  # Read again with these as text, or "007" would have become 7.
+            return _read_columns(file, types, reserved)
+        typed = _parsed(chunk, types, file.decimal)
+        undecided = [name for name in undecided if typed[name].isna().all()]
         parts.append(pd.concat([typed, chunk[sorted(reserved)]], axis=1))
     if not sum(map(len, parts)):
         raise UserError(f"{file.path} has a header but no rows.")
@@ -119,15 +106,15 @@ def _read_columns(
 
 
 def _unify_categories(
-    table: pd.DataFrame, domains: np.ndarray, options: ReadOptions
-) -> tuple[pd.DataFrame, list[str]]:
+    table: pd.DataFrame, types: Types, domains: np.ndarray, options: ReadOptions
+) -> tuple[Table, list[str]]:
     notes, unified = [], {}
-    for name in table.select_dtypes(exclude="number"):
+    for name in (name for name in types if types[name] is Category):
         values = table[name].to_numpy(object)
         values, merged = names.unify_case(values, domains, f"column {name!r}", options.letter_case)
         unified[name] = pd.Categorical(values)
         notes += merged
-    return table.assign(**unified), notes
+    return Table(table.assign(**unified), types), notes
 
 
 def _labels(column: pd.Series, decimal: str, task: str | None) -> pd.Series:
@@ -135,7 +122,7 @@ def _labels(column: pd.Series, decimal: str, task: str | None) -> pd.Series:
     if task == "regression":
         return numbers.to_numbers(column, decimal)
     texts = pd.Series(names.texts(column), column.index, name=column.name)
-    numeric = numbers.looks_numeric(texts)
+    numeric = Number.recognises(texts)
     if numeric and task is None and texts.str.contains(rf"\d\{decimal or '.'}\d").any():
         return numbers.to_numbers(column, decimal)
-    return texts.mask(texts.isin(numbers.MISSING if numeric else ("NA", *_MISSING_CATEGORIES)), "")
+    return texts.mask(texts.isin(gaps.AMONG_NUMBERS if numeric else gaps.AMONG_LABELS), "")

@@ -12,12 +12,12 @@ from mldg_tf.pipeline.task import Task
 _PENALTY = 100.0
 
 
-def linear_head(features: np.ndarray, labels: np.ndarray, task: Task) -> list[np.ndarray]:
+def linear_head(features: np.ndarray, targets: np.ndarray, task: Task) -> list[np.ndarray]:
     """Returns the kernel and bias of a Dense layer over features [N, F]."""
     # One scale for all features: a nearly dead one must not get a huge weight.
     mean = features.mean(axis=0, dtype=np.float64)
     scale = (features - mean).std() or 1.0
-    x, y = (features - mean) / scale, task.training_targets(labels).ravel()
+    x, y = (features - mean) / scale, targets.ravel()
     kernel, bias = np.zeros((x.shape[1], task.outputs)), np.zeros(task.outputs)
     if task.classes is None:
         model, outputs = Ridge(_PENALTY).fit(x, y), [0]

@@ -1,26 +1,25 @@
 """Spreading a sweep's runs over a Dask cluster. This is the only module that imports Dask."""
 
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mldg_tf import data
+from mldg_tf import data, progress
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.data.formats.images import Images
 from mldg_tf.errors import UserError
-from mldg_tf.study.runs import Job, Runner
+from mldg_tf.study.executors import Outcomes, attempt
+from mldg_tf.study.records import Job, Outcome
+from mldg_tf.study.runs import Runner
 
 # On a worker: the study's runner, which keeps its compiled steps and runs one job at a time.
 _RUNNERS: dict[str, Runner] = {}
 _BUSY = threading.Lock()
 
 
-@contextlib.contextmanager
-def connected(address: str, runner: Runner) -> Iterator[Callable[[Job], dict[str, Any]]]:
-    """Yields a function that runs a job on some worker. Dask reruns the jobs of a lost one."""
+def on_dask(address: str, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
+    """Runs each job on some worker. Dask reruns the jobs of a lost one."""
     try:
         import distributed
     except ModuleNotFoundError as error:
@@ -29,7 +28,7 @@ def connected(address: str, runner: Runner) -> Iterator[Callable[[Job], dict[str
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UserError(f"Could not reach a Dask scheduler at {address}: {error}") from error
-    with client:
+    with client, client.as_current():
         # As a task's result, unlike scattered data, it can be made again if its worker is lost.
         study = client.submit(
             _Study,
@@ -38,7 +37,9 @@ def connected(address: str, runner: Runner) -> Iterator[Callable[[Job], dict[str
             runner.fingerprint,
             pure=False,
         )
-        yield lambda job: client.submit(_run, study, _Opaque(job), pure=False).result()
+        futures = [client.submit(_run, study, _Opaque(j), pure=False) for j in enumerate(jobs)]
+        outcomes = (future.result() for future in distributed.as_completed(futures))
+        yield from progress.counted(outcomes, "Training", len(jobs), " runs")
 
 
 class _Opaque:
@@ -55,7 +56,7 @@ class _Study:
 
 def _portable(dataset: Dataset) -> _Opaque:
     """Tables and arrays travel to the workers. Images are read there, from the same path."""
-    if not isinstance(dataset.inputs, Images):
+    if not dataset.kind.on_disk:
         return _Opaque(dataset)
     name = (
         str(Path(dataset.name).resolve())
@@ -70,7 +71,8 @@ def _portable(dataset: Dataset) -> _Opaque:
     return _Opaque((name, {**dataclasses.asdict(dataset.options), **folders}))
 
 
-def _run(study: _Study, job: _Opaque) -> dict[str, Any]:
+def _run(study: _Study, numbered: _Opaque) -> tuple[int, Outcome]:
+    index, job = numbered.value
     with _BUSY:
         if study.fingerprint not in _RUNNERS:
             dataset = study.dataset
@@ -82,4 +84,4 @@ def _run(study: _Study, job: _Opaque) -> dict[str, Any]:
                 raise UserError("A Dask worker finds other data or weights at the same paths.")
             _RUNNERS.clear()
             _RUNNERS[study.fingerprint] = runner
-        return _RUNNERS[study.fingerprint].run(job.value)
+        return index, attempt(_RUNNERS[study.fingerprint], job)

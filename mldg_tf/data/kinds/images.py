@@ -1,0 +1,132 @@
+"""Image files, which are read only when needed."""
+
+import functools
+import glob
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mldg_tf import files
+from mldg_tf.data import cache
+from mldg_tf.data.batching.examples import chunk_size
+from mldg_tf.data.formats import image_hashes, images, table_files, walking
+from mldg_tf.data.kinds.array import Array
+from mldg_tf.data.kinds.base import Contract, Kind, Request
+from mldg_tf.data.options import ReadOptions
+from mldg_tf.errors import UserError
+from mldg_tf.networks import pixels
+
+
+class Images(Kind):
+    """Each image has a name, and a function that gives its bytes."""
+
+    name, default_backbone = "images", "dinov2-small"
+    on_disk = has_pixels = True
+
+    def __init__(self, names: Sequence[str], readers: Sequence[Callable[[], bytes]]):
+        self.names, self.readers, self.values = names, readers, self
+
+    @classmethod
+    def at(cls, paths: Sequence[str], root: Path) -> "Images":
+        """The files at these paths, which are absolute or relative to `root`."""
+        return cls(paths, [functools.partial(_read_file, root, path) for path in paths])
+
+    @classmethod
+    def listed(cls, column: pd.Series, root: Path) -> "Images":
+        return cls.at([p.strip().replace("\\", "/") for p in column.fillna("").astype(str)], root)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: np.ndarray) -> "Images":
+        return Images(self.places(rows), [self.readers[i] for i in rows])
+
+    def places(self, rows: np.ndarray) -> list[str]:
+        return [self.names[row] for row in rows]
+
+    def hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        return image_hashes.digests_and_looks(self.names, self.readers)
+
+    def shape(self, image_size: int | None) -> tuple[int, ...]:
+        return image_size or 0, image_size or 0, 3
+
+    def pixels(self, size: int, chunk: int, start: int = 0) -> Iterator[np.ndarray]:
+        """Yields the images from `start` on, decoded and resized, `chunk` at a time."""
+
+        def read(row: int) -> np.ndarray:
+            return images.read_pixels(self.readers[row](), self.names[row], size)
+
+        return map(np.stack, images.in_chunks(read, range(start, len(self)), chunk))
+
+    def stored(self, digests: np.ndarray, image_size: int | None) -> Array:
+        key, shape = files.fingerprint(digests.tobytes(), image_size, None), self.shape(image_size)
+        read = functools.partial(self.pixels, shape[0], chunk_size(shape))
+        return Array(cache.array(key, (len(self), *shape), "float16", read, "Reading images"))
+
+    @staticmethod
+    def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
+        size = specs.shape[1]
+
+        def from_bytes(files: tf.Tensor) -> dict[str, tf.Tensor]:
+            squares = tf.map_fn(
+                lambda encoded: pixels.resize(pixels.decode(encoded), size),
+                files,
+                fn_output_signature=tf.TensorSpec([size, size, 3], tf.float16),
+            )
+            return answer(tf.cast(squares, tf.float32))
+
+        def from_pixels(values: tf.Tensor) -> dict[str, tf.Tensor]:
+            return answer(tf.cast(pixels.resize(values, size), tf.float32))
+
+        return {
+            "serving_default": (from_bytes, tf.TensorSpec([None], tf.string, "images")),
+            "pixels": (from_pixels, tf.TensorSpec([None, None, None, 3], name="pixels")),
+        }
+
+    def requests(self, export: Contract) -> Iterator[Request]:
+        shape = export.description["input_shape"]
+
+        def read(row: int) -> tuple[str, np.ndarray, str]:
+            name = self.names[row]
+            try:
+                return name, images.read_pixels(self.readers[row](), name, shape[0]), ""
+            except images.UnreadableImageError as error:
+                return name, np.zeros(shape, np.float16), str(error)
+
+        for chunk in images.in_chunks(read, range(len(self)), chunk_size(shape)):
+            paths, squares, errors = zip(*chunk, strict=True)
+            yield Request(
+                {"pixels": np.array(squares, np.float32)}, "pixels", {"file": paths}, errors
+            )
+
+    @staticmethod
+    def requests_at(source: Path, export: Contract, options: ReadOptions) -> Iterator[Request]:
+        if source.is_file() and table_files.is_table(source):
+            column = options.image_column or export.description["read"].get("image_column")
+            if column is None:
+                raise UserError("The model takes images. For a table of paths, pass image_column.")
+            file = table_files.TableFile(source, [column], options)
+            cells = [chunk[file.find(column)] for chunk in file.chunks([file.find(column)])]
+            return Images.listed(pd.concat(cells or [pd.Series()]), source.parent).requests(export)
+        if source.is_dir():
+            paths = [
+                str(source / p) for p in walking.files_under(source) if walking.is_image_name(p)
+            ]
+        else:
+            paths = [str(source)] if source.exists() else glob.glob(str(source), recursive=True)
+        if not paths:
+            raise UserError(f"No images were found at {source}.")
+        return Images.at(sorted(paths), Path()).requests(export)
+
+
+def _read_file(root: Path, path: str) -> bytes:
+    try:
+        with open(os.path.join(root, path), "rb") as file:
+            return file.read()
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
+        return b""  # Reported with the other unreadable files.

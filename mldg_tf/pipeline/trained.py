@@ -1,0 +1,64 @@
+"""What learners give, and the whole model that is made of it."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from mldg_tf.data.batching.examples import Rows
+from mldg_tf.data.kinds.base import Encoder, Kind
+from mldg_tf.pipeline.task import Task
+
+
+class Fitted(abc.ABC):
+    """A function from encoded inputs to logits or scaled values. It owns its weights."""
+
+    validated: np.ndarray  # Its outputs on the sources' validation part.
+    step = 0  # Of the checkpoint that was kept.
+    curve: Sequence[dict[str, float]] = ()
+    alignment: Sequence[list[Any]] = ()
+
+    @abc.abstractmethod
+    def outputs(self, x: np.ndarray | Rows) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def layer(self) -> keras.Layer:
+        """Returns the same function as a new Keras layer."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """From raw inputs to answers: a frozen trunk, an encoder, the mean of members, and a task."""
+
+    kind: type[Kind]
+    input_shape: tuple[int, ...]
+    trunk: keras.Model | None
+    encoder: Encoder
+    members: Sequence[Fitted]
+    task: Task
+
+    def answer(self, stored: Kind, rows: np.ndarray) -> np.ndarray:
+        """Returns probabilities or values, for inputs that have been through the trunk."""
+        x = Rows(functools.partial(self.encoder.apply, stored), rows)
+        return np.asarray(self.task.answer(np.mean([m.outputs(x) for m in self.members], axis=0)))
+
+    @functools.cached_property
+    def model(self) -> keras.Model:
+        inputs = self.encoder.inputs(self.input_shape)
+        encoded = self.encoder.layer(inputs if self.trunk is None else self.trunk(inputs))
+        outputs = []
+        for number, layer in enumerate((member.layer() for member in self.members), start=1):
+            # Layers need distinct names, and a column's input cannot have a hyphen.
+            layer.name = "trained-network" + f"-{number}" * (number > 1)
+            outputs.append(layer(encoded))
+        mean = keras.layers.Average(name="mean-of-all")(outputs) if outputs[1:] else outputs[0]
+        return keras.Model(inputs, self.task.answer(mean), name="model")
+
+    def description(self) -> dict[str, Any]:
+        """Returns what a reader of its export needs."""
+        own = {"inputs": self.kind.name, "input_shape": self.input_shape}
+        return {**own, "classes": self.task.classes, **self.encoder.description}

@@ -1,0 +1,44 @@
+"""What to do, given a comparison."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mldg_tf import learners
+from mldg_tf.data.dataset import Dataset
+from mldg_tf.reporting import commands
+from mldg_tf.study.records import Trial
+from mldg_tf.study.summary import best_settings
+
+
+def recommend(
+    result: dict[str, Any], trials: Sequence[Trial], dataset: Dataset, recipe: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Plain training unless a method is better, with the trial that selection liked best."""
+    verdicts = {
+        n: r["against_baseline"] for n, r in result["methods"].items() if n != result["baseline"]
+    }
+    oracle = result["config"]["selection"] == "oracle"  # Its wins are no ground for advice.
+    better = [
+        name
+        for name, v in verdicts.items()
+        if v["verdict"] == "better" and not oracle and name in learners.BY_NAME
+    ]
+    name = max(better, key=lambda name: verdicts[name]["gain"], default=result["baseline"])
+    untuned = [trial for trial in trials if trial.number == 0]
+    settings = best_settings(untuned if oracle else trials, name, result["metric"])
+    flags = {**recipe, "method": name, **commands.setting_flags(settings)}
+    return {
+        "method": name,
+        "settings": settings,
+        "command": commands.command("train", dataset, flags),
+    }
+
+
+def headline(result: dict[str, Any]) -> str:
+    """Says in one sentence what to do."""
+    method = result["recommendation"]["method"]
+    if result["config"]["selection"] == "oracle":
+        return "Oracle scores cannot show that a method helps: use plain training (erm)."
+    if method == result["baseline"]:
+        return "No method is detectably better than plain training on this data: use erm."
+    return f"{method} is better than {result['baseline']} on this data: use {method}."
