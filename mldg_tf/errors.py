@@ -19,7 +19,9 @@ class MissingColumnError(UserError):
     """A file lacks a column or an array that was asked for."""
 
 
-def wrong_source(wanted: str, source: Path) -> UserError:
+def wrong_source(wanted: str, source: object) -> UserError:
+    if not isinstance(source, Path):
+        return UserError(f"The model takes {wanted}. Received: {type(source).__name__}")
     fault = "is not one" if source.exists() else "does not exist"
     return UserError(f"The model takes {wanted}, and {source} {fault}.")
 

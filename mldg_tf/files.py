@@ -13,7 +13,7 @@ import pandas as pd
 
 from mldg_tf.errors import UserError
 
-FORMAT = 1  # Of `result.json`, run records and exports.
+FORMAT = 1  # Of `result.json` and run records.
 DRAFT_PREFIX = ".mldg_tf-writing-"
 
 StrPath = str | os.PathLike[str]
@@ -38,20 +38,20 @@ def write(path: Path, content: str | bytes) -> None:
         )
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Writes `content` under the current format version."""
-    text = json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False, allow_nan=False)
+def write_json(path: Path, content: dict[str, Any], version: int = FORMAT) -> None:
+    """Writes `content` under a format version."""
+    text = json.dumps({"format": version, **content}, indent=1, ensure_ascii=False, allow_nan=False)
     write(path, text + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     """Reads what `write_json` wrote."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         version = int(content["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or was not written by mldg_tf: {error}") from error
-    check_format(path, version, FORMAT)
+    check_format(path, version, newest)
     return content
 
 

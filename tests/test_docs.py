@@ -20,6 +20,9 @@ def test_snippets_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
     names = {"__name__": "docs"}
-    for slow, code in BLOCK.findall(page.read_text()):
-        if not slow or request.config.getoption("--slow"):
-            exec(compile(code, page.name, "exec"), names)
+    everything = request.config.getoption("--slow")
+    blocks = [code for slow, code in BLOCK.findall(page.read_text()) if everything or not slow]
+    if not blocks:
+        pytest.skip("long: run bin/test --slow")
+    for code in blocks:
+        exec(compile(code, page.name, "exec"), names)

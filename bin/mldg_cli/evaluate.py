@@ -4,7 +4,7 @@ from absl import flags
 
 from mldg_cli import options
 
-_RUN = ("dataset", "target", "metric", *options.READING, *options.OUTPUT)
+_RUN = ("dataset", "target", "metric", "allow_shift", *options.READING, *options.OUTPUT)
 options.define("workflows.evaluate.evaluate", "model", *_RUN)
 _POLICY = ("environment", "episodes", "seed")
 options.define("workflows.evaluate_policy.evaluate_policy", *_POLICY, "parameters")

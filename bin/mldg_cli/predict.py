@@ -5,7 +5,13 @@ from absl import flags
 from mldg_cli import options
 
 options.define(
-    "workflows.predict.predict", "model", "input", "output", "overwrite", *options.TABLE_FILE
+    "workflows.predict.predict",
+    "model",
+    "input",
+    "output",
+    "overwrite",
+    "allow_shift",
+    *options.TABLE_FILE,
 )
 flags.mark_flags_as_required(["model", "input", "output"])
 
@@ -15,7 +21,9 @@ def main() -> None:
     from mldg_cli import printing
 
     paths = options.given("model", "input", "output").values()
-    result = mldg_tf.predict(*paths, **options.given("overwrite", *options.TABLE_FILE))
-    printing.notes(result["errors"][:10])
+    result = mldg_tf.predict(
+        *paths, **options.given("overwrite", "allow_shift", *options.TABLE_FILE)
+    )
+    printing.notes(result["errors"][:10] + result["notes"])
     failed = f", {len(result['errors']):,} of them without a prediction" if result["errors"] else ""
     print(f"Wrote {result['rows']:,} rows to {flags.FLAGS.output}{failed}.")

@@ -54,6 +54,8 @@ class DICA(WithParts, ERM):
 
     The paper solves an n by n problem. Ours is that problem on 1,000 Nystrom features of an RBF
     kernel, whose width is `bandwidth` times the median distance, so time is linear in the rows.
+    The landmarks are drawn from a Gaussian with the inputs' mean and covariance, since they are
+    saved with the model and so must not be examples.
 
     Reference: Muandet, Balduzzi and Scholkopf, "Domain Generalization via Invariant Feature
     Representation", 2013.
@@ -62,7 +64,7 @@ class DICA(WithParts, ERM):
     ridge = Setting()
     bandwidth = Setting()
     search_space: ClassVar = {"ridge": (0.1, 10.0), "bandwidth": (0.5, 2.0)}
-    least_domains = 2
+    least_domains, runs_on_replicas = 2, False
     needs_classes = needs_flat_inputs = True
 
     def __init__(
@@ -100,8 +102,11 @@ class DICA(WithParts, ERM):
         def flat(rows: np.ndarray) -> np.ndarray:
             return examples.x[rows].reshape(len(rows), -1).astype(np.float64)
 
-        marks = flat(seeds.generator(self.seed, "landmarks").permutation(len(examples))[:LANDMARKS])
-        distances = pdist(marks[:300])
+        random = seeds.generator(self.seed, "landmarks")
+        sample = flat(random.permutation(len(examples))[:LANDMARKS])
+        distances, centre = pdist(sample[:300]), sample.mean(axis=0)
+        mixing = random.normal(0, len(sample) ** -0.5, (len(sample), len(sample)))
+        marks = centre + mixing @ (sample - centre)
         if not distances.any() or not self.bandwidth:
             raise UserError("DICA needs inputs that differ, and a bandwidth above 0.")
         gamma = 0.5 / (self.bandwidth * np.median(distances[distances > 0])) ** 2

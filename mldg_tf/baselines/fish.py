@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine import private
 from mldg_tf.models.batch_loss import BatchLoss
 from mldg_tf.models.stepped import Setting
 from mldg_tf.models.supervised import SupervisedModel
@@ -31,7 +32,10 @@ class Fish(SupervisedModel):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         before = [tf.identity(variable.value) for variable in self.trainable_weights]
+        counter = private.step_counter(self.optimizer)
+        count = tf.identity(counter.value)
         for role, batch in enumerate(self.domain_batches(data)):
+            counter.assign(count)  # A schedule moves on once for each step, not for each domain.
             loss = BatchLoss(self, batch, variables=(), role=role)
             with tf.GradientTape() as tape:
                 value = loss()

@@ -18,6 +18,8 @@ class Pooled(ERM):
     This is the Deep-All baseline of https://arxiv.org/abs/1710.03463.
     """
 
+    runs_on_replicas = False
+
     def make_episodes(
         self, examples: Examples, batch_size: int, domains_per_batch: int | None
     ) -> Episodes:

@@ -12,13 +12,12 @@ from mldg_tf import files
 from mldg_tf.data import gaps, names
 from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.data.kinds import Kind
+from mldg_tf.data.labels import typed
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 
-MOST_CLASSES = 5_000
 MOST_DOMAINS = 10_000
 _NO_GROUP = "\0"  # Starts the name of the group of a row that was given none.
-_MOST_PLAIN_CLASSES = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +76,13 @@ class Dataset:
         codes, distinct = pd.factorize(self.groups)
         return np.where(pd.Series(distinct).str.startswith(_NO_GROUP).to_numpy()[codes], -1, codes)
 
+    @functools.cached_property
+    def copy_keys(self) -> np.ndarray:
+        """Equal for copies: the same image, or the same inputs with the same label."""
+        if self.kind.has_pixels:
+            return self.digests
+        return self.digests ^ pd.util.hash_array(self.labels)
+
     def rows_of(self, domains: Sequence[str]) -> np.ndarray:
         return np.sort(np.concatenate([self.rows[name] for name in domains]))
 
@@ -110,14 +116,10 @@ def assemble(
         names.texts(domains), None, "the domains", options.letter_case
     )
     notes += merged
-    labels = _typed_labels(labels, options.task)
-    if labels.dtype == object:
-        labels, merged = names.unify_case(labels, domains, "the labels", options.letter_case)
-        notes += merged
-        _check_count("classes", labels, MOST_CLASSES, " For a quantity, pass task=regression.")
-        if options.task is None:
-            _check_are_classes(labels)
-    _check_count("domains", domains, MOST_DOMAINS)
+    labels, merged = typed(labels, domains, options)
+    notes += merged
+    if (count := len(pd.unique(domains))) > MOST_DOMAINS:
+        raise UserError(f"The data has {count:,} domains, over the limit of {MOST_DOMAINS:,}.")
     if not len(labels):
         raise UserError(f"{name} holds no examples.")
     digests, looks = inputs.hashes()
@@ -150,35 +152,10 @@ def assemble(
     )
 
 
-def _typed_labels(labels: Any, task: str | None) -> np.ndarray:
-    column = pd.Series(labels).infer_objects()
-    numeric = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-    if task == "regression" and not numeric:
-        raise UserError(f"Regression needs numbers as labels. Received: {column.iloc[0]!r}")
-    if task == "regression" or (task is None and numeric and (column.dropna() % 1 != 0).any()):
-        return column.to_numpy(np.float64)
-    return names.texts(column)
-
-
 def _named_groups(values: Any, digests: np.ndarray, options: ReadOptions) -> np.ndarray:
     groups = pd.Series(names.texts(values), dtype=object)
     if options.letter_case != "keep":
         groups = groups.str.casefold()
-    alone = groups.str.casefold().isin(gaps.KEYS)
+    alone = groups.str.casefold().isin(gaps.ALWAYS + gaps.OFTEN)
     groups[alone] = [f"{_NO_GROUP}{digest}" for digest in digests[alone]]
     return groups.to_numpy(object)
-
-
-def _check_are_classes(labels: np.ndarray) -> None:
-    """Many whole numbers may be prices or ages."""
-    distinct = [label for label in pd.unique(labels) if label]
-    if len(distinct) > _MOST_PLAIN_CLASSES and names.are_numbers(distinct):
-        raise UserError(
-            f"The labels are {len(distinct):,} different whole numbers. Pass task=regression if "
-            "they are a quantity, or task=classification if they are classes."
-        )
-
-
-def _check_count(what: str, values: np.ndarray, most: int, advice: str = "") -> None:
-    if (count := len(pd.unique(values))) > most:
-        raise UserError(f"The data has {count:,} {what}, over the limit of {most:,}.{advice}")

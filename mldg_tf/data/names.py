@@ -11,6 +11,9 @@ import pandas as pd
 
 from mldg_tf.errors import UserError
 
+WHOLE = r"^(-?\d+)[.,](?:00?|0{4,})$"  # Three zeros may be thousands.
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
+
 
 def as_text(value: Any) -> str:
     """Spells a cell one way: trimmed, with composed accents, and 3.0 as 3. Missing is ""."""
@@ -18,8 +21,8 @@ def as_text(value: Any) -> str:
         value = value.decode()
     if pd.isna(value):
         return ""
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    return re.sub(r"^(-?\d+)[.,](00?|0{4,})$", r"\1", text)  # Three zeros may be thousands.
+    text = " ".join(unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).split())
+    return re.sub(WHOLE, r"\1", text)
 
 
 def texts(values: Any) -> np.ndarray:
@@ -29,8 +32,8 @@ def texts(values: Any) -> np.ndarray:
 
 
 def key(name: Any) -> str:
-    """Returns what is left of a name when case and spacing are ignored."""
-    return as_text(name).casefold()
+    """Returns what is left of a name when case, spacing and a number's zeros are ignored."""
+    return re.sub(r"^0+(\d+)$", r"\1", as_text(name).casefold())
 
 
 class Index:

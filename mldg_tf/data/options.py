@@ -1,7 +1,8 @@
 """How to read a data set."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from mldg_tf.errors import check_choice
 
@@ -19,8 +20,10 @@ class ReadOptions:
         domain_column: The column or feature that names each row's domain.
         group_column: Names each row's patient or device. No such group is both trained on and
             validated or scored.
+        id_column: A column that is no input, and that predictions carry through.
         image_column: A column of image paths, which are then the only input.
-        input_columns: The columns to use. By default all that have no other role.
+        input_columns: The columns to use. By default all that have no other role, and that are
+            not identifiers.
         drop_columns: Columns that are no inputs.
         categorical_columns: Columns to read as categories even if they hold numbers.
         make_domains: "cluster" or "augment": training makes domains of its own from the sources.
@@ -28,10 +31,14 @@ class ReadOptions:
         task: "classification" or "regression". By default, regression if labels have fractions.
         letter_case: "ignore" or "keep", for names that differ only in case.
         decimal: "." or ",", where a file leaves it open.
+        date_order: "dmy" or "mdy", for dates such as 01/02/2024 where a file leaves it open.
+        unknown_labels: The numbers that stand for an unknown label, or "none". By default those
+            such as -1 and -999 that lie apart from all other labels.
         encoding: For text that is not UTF-8 or UTF-16.
         sheet: The sheet of a workbook.
         score_repeats: Whether held-out scores include groups that a source has too, and images
             that look like a source's. Exact copies never count.
+        column_types: The columns of an export, as which `evaluate` reads a file.
     """
 
     data_dir: str | None = None
@@ -50,10 +57,14 @@ class ReadOptions:
     sheet: str | None = None
     make_domains: str | None = None
     score_repeats: bool = False
+    id_column: str | None = None
+    date_order: str | None = None
+    unknown_labels: Sequence[str] = ()
+    column_types: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("input_columns", "drop_columns", "categorical_columns"):
-            if isinstance(getattr(self, name), str):
+        for name in ("input_columns", "drop_columns", "categorical_columns", "unknown_labels"):
+            if isinstance(getattr(self, name), str | int | float):
                 object.__setattr__(self, name, [getattr(self, name)])
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:
@@ -69,11 +80,13 @@ class ReadOptions:
         return dataclasses.replace(self, task=self.task or task)
 
     def given(self) -> dict[str, object]:
-        return {name: value for name, value in dataclasses.asdict(self).items() if value}
+        return {
+            name: value for name, value in vars(self).items() if value and name != "column_types"
+        }
 
     def about_content(self) -> dict[str, object]:
         """The options that hold for another file of the same data, which an export remembers."""
-        about_one_file = ("data_dir", "splits_dir", "decimal", "encoding", "sheet")
+        about_one_file = ("data_dir", "splits_dir", "decimal", "date_order", "encoding", "sheet")
         return {name: v for name, v in self.given().items() if name not in about_one_file}
 
 
@@ -82,4 +95,12 @@ _CHOICES = {
     "task": ("classification", "regression"),
     "letter_case": ("ignore", "keep"),
     "decimal": (".", ","),
+    "date_order": ("dmy", "mdy"),
 }
+
+
+def split_off(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes the options that say how to read out of a function's keyword arguments."""
+    return {
+        f.name: options.pop(f.name) for f in dataclasses.fields(ReadOptions) if f.name in options
+    }

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,18 +28,29 @@ BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
     "waves": waves.read,
 }
 _FOLDERS = {"data_dir", "splits_dir"}
-_ALWAYS = {"task", "letter_case", "make_domains", "score_repeats"}
+_ALWAYS = {"unknown_labels", "task", "letter_case", "make_domains", "score_repeats"}
 _ROLES = _ALWAYS | {"label_column", "domain_column", "group_column"}
-_COLUMN_CHOICES = {"input_columns", "drop_columns", "categorical_columns"}
+_COLUMN_CHOICES = {
+    "id_column",
+    "decimal",
+    "date_order",
+    "input_columns",
+    "drop_columns",
+    "categorical_columns",
+}
 _COLUMNS = _ROLES | _COLUMN_CHOICES | {"image_column"}
 
 
-def load(dataset: StrPath, **options: Any) -> Dataset:
+Data: TypeAlias = StrPath | pd.DataFrame
+
+
+def load(dataset: Data, **options: Any) -> Dataset:
     """Reads a data set.
 
     Args:
         dataset: digits (the binaries' default), pacs, synthetic, waves, diabetes, a
             domain/class/image folder, a table, an .npz file, or a tensorflow-datasets name.
+            In Python it can be a pandas frame too.
         **options: See `mldg_tf.data.options.ReadOptions`.
     """
     paths = {key: os.path.expanduser(options[key]) for key in _FOLDERS if options.get(key)}
@@ -49,21 +60,37 @@ def load(dataset: StrPath, **options: Any) -> Dataset:
     return read(read_options)
 
 
-def options_for(dataset: StrPath) -> set[str]:
+def given(dataset: Dataset | Data, options: dict[str, Any]) -> Dataset:
+    """Returns the data set that a function was given, read with these options if it is not yet."""
+    if not isinstance(dataset, Dataset):
+        return load(dataset, **options)
+    if options:
+        raise UserError(f"The data set is already read. Give {listing(options)} to `data.load`.")
+    return dataset
+
+
+def options_for(dataset: Data) -> set[str]:
     """Returns the options that mean something for this kind of data set."""
     return _reader(dataset)[1]
 
 
-def _reader(dataset: StrPath) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
+def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
+    if isinstance(dataset, pd.DataFrame):
+        return functools.partial(tables.read, dataset), _COLUMNS
+    if not isinstance(dataset, str | os.PathLike):
+        raise UserError(
+            "A data set is a name, a path or a pandas frame. For arrays, call "
+            f"`mldg_tf.data.from_arrays(x, y, domains)`. Received: {type(dataset).__name__}"
+        )
     name, path = os.fspath(dataset), Path(dataset).expanduser()
     if name in BUILT_IN:
         return BUILT_IN[name], _ALWAYS | (_FOLDERS if name == "pacs" else set())
-    if name and path.is_dir():
+    if name and path.is_dir() and not table_files.is_table(path):
         return functools.partial(folders.read, path), _ALWAYS
     if path.is_file() and path.suffix.lower() == ".npz":
         return functools.partial(_read_npz, path), _ROLES
-    if path.is_file() and table_files.is_table(path):
-        return functools.partial(tables.read, path), _COLUMNS | {"decimal", "encoding", "sheet"}
+    if name and table_files.is_table(path):
+        return functools.partial(tables.read, path), _COLUMNS | {"encoding", "sheet"}
     if re.fullmatch(r"[a-z]\w*(/[\w.,-]+)?", name) and not path.suffix and not path.exists():
         return functools.partial(_read_named, name), _COLUMNS | {"data_dir"}
     raise _not_a_dataset(name)
@@ -93,9 +120,10 @@ def from_arrays(x: Any, y: Any, domains: Any = None, groups: Any = None, **optio
     return _from_arrays("arrays", x, y, domains, groups, read_options)
 
 
-def _refuse_unused(options: ReadOptions, usable: set[str], dataset: StrPath) -> None:
+def _refuse_unused(options: ReadOptions, usable: set[str], dataset: Data) -> None:
     if unused := options.given().keys() - usable:
-        raise UserError(f"{listing(sorted(unused))} cannot be used with {dataset}.")
+        name = "a data frame" if isinstance(dataset, pd.DataFrame) else dataset
+        raise UserError(f"{listing(sorted(unused))} cannot be used with {name}.")
 
 
 def _read_npz(path: Path, options: ReadOptions) -> Dataset:
@@ -130,9 +158,7 @@ def _from_arrays(
             columns[role] = np.asarray(column).ravel()
     notes: list[str] = []
     if isinstance(x, pd.DataFrame):
-        x, notes = tables.typed_frame(
-            tables.chosen_columns(x, options), columns["domains"], options
-        )
+        x, notes = tables.typed_frame(x, columns["domains"], options)
     else:
         x = Array(x)
     return assemble(name, x, columns["y"], columns["domains"], options, columns["groups"], notes)

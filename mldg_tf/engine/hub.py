@@ -1,17 +1,24 @@
 """What the library knows of the insides of keras-hub's backbones."""
 
+import math
+
 import keras
 
 from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 
-_TRANSFORMER_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
+_TRANSFORMER_BLOCKS = ("DINOV2Layer", "DINOV3Layer", "ViTEncoderBlock")
 _LAST_BLOCKS = 4
 
 
 def special_tokens(backbone: keras.Model) -> int:
-    """Returns how many tokens come before the patches."""
-    return 1 + getattr(backbone, "num_register_tokens", 0)
+    """Returns how many tokens come before the square of patches: 0 for Swin, and 2 for DeiT."""
+    if hasattr(backbone, "num_register_tokens"):
+        return 1 + backbone.num_register_tokens
+    count = backbone.output.shape[1]
+    if count is None:
+        raise UserError(f"Which tokens of {backbone.name} are patches is unknown. Choose another.")
+    return count - math.isqrt(count) ** 2
 
 
 def can_be_cut(backbone: keras.Model) -> bool:
@@ -71,6 +78,6 @@ def _last_stage(backbone: keras.Model) -> list[keras.Layer]:
         blocks.sort(key=lambda block: int(block.name.rpartition("_")[2]))
         return blocks[-_LAST_BLOCKS:]
     levels = list(getattr(backbone, "pyramid_outputs", {}).values())
-    if len(levels) < 2:
+    if len(levels) < 2 or len(backbone.output.shape) != 4:
         raise UserError(f"The last stage of {backbone.name} is unknown. Use tune=none or tune=all.")
     return keras.Model(levels[-2], backbone.output).layers

@@ -85,7 +85,10 @@ def callback_list(callbacks: Any) -> list[keras.callbacks.Callback]:
 
 
 class Loop:
-    """One call of `fit`. `validate` maps the epoch and the callbacks to further logs."""
+    """One call of `fit`. `validate` maps the epoch and the callbacks to further logs.
+
+    Unless it `finishes` training, the weights do not take an optimizer's moving average.
+    """
 
     def __init__(
         self,
@@ -93,13 +96,15 @@ class Loop:
         batches: Batches,
         sample: Any,
         *,
-        epochs: int,
+        epochs: int = 1,
         steps_per_epoch: int | None,
-        initial_epoch: int,
-        callbacks: Any,
-        verbose: int | str,
-        validate: Callable[[int, keras.callbacks.CallbackList], dict[str, Any]],
+        initial_epoch: int = 0,
+        callbacks: Any = None,
+        verbose: int | str = 0,
+        validate: Callable[[int, keras.callbacks.CallbackList], dict[str, Any]] = lambda *_: {},
+        finishes: bool = True,
     ):
+        self._finishes = finishes
         check_at_least(1, steps_per_epoch=steps_per_epoch)
         self._steps = steps_per_epoch or batches.steps_per_epoch or 0
         if not self._steps:
@@ -136,7 +141,8 @@ class Loop:
                 if isinstance(callback, Callback):
                     callback.on_epoch_trained(epoch)
             hooks.on_epoch_end(epoch, {**logs, **self._validate(epoch, hooks)})
-        model.optimizer.finalize_variable_values(model.trainable_weights)
+        if self._finishes:
+            model.optimizer.finalize_variable_values(model.trainable_weights)
         hooks.on_train_end({name: values[-1] for name, values in model.history.history.items()})
         return model.history
 
@@ -191,7 +197,7 @@ class Loop:
             self._model.compiled_as,
             self._model.distribute_strategy,
         )
-        on_replicas, size = strategy.num_replicas_in_sync > 1, model.steps_per_execution
+        on_replicas, size = private.is_distributed(strategy), model.steps_per_execution
         if on_replicas:
             size = 1  # Replicas cannot meet inside a compiled loop.
         elif compiled.steps_per_execution == "auto" and size == 1:

@@ -1,4 +1,4 @@
-"""Every private name of Keras that the library uses. BUILD.md says what each is for."""
+"""Every private name of Keras and Gymnasium that the library uses."""
 
 from typing import Any
 
@@ -22,6 +22,24 @@ def moments(batch_norm: keras.Layer, inputs: tf.Tensor, mask: Any) -> Any:
 
 def profiles(board: keras.callbacks.TensorBoard) -> bool:
     return board._should_trace
+
+
+def step_counter(optimizer: keras.Optimizer) -> keras.Variable:
+    return getattr(optimizer, "inner_optimizer", optimizer)._iterations
+
+
+def is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    """Whether its variables are distributed, as they are even with one device."""
+    return not type(strategy).__name__.startswith("_Default")
+
+
+def time_limit(env: Any) -> int | None:
+    """Returns the shortest `TimeLimit` around a Gymnasium environment, which may have no spec."""
+    limits = []
+    while env is not None:
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = vars(env).get("env")
+    return min(filter(None, limits), default=None)
 
 
 class Model(keras.Model):

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.eager import context as eager_context
 
 from mldg_tf import turns
+from mldg_tf.engine.private import is_distributed
 
 
 def map_arrays(function: Any, *nests: Any) -> Any:
@@ -53,7 +54,7 @@ def repeatable(function: Any, model: keras.Model, *examples: Any) -> Any:
     if model.run_eagerly:
         return function
     specs = map_arrays(lambda a: tf.TensorSpec(a.shape, a.dtype), examples)
-    order = _order(model.distribute_strategy.num_replicas_in_sync > 1)
+    order = _order(is_distributed(model.distribute_strategy))
     with order():
         traced = tf.function(function, autograph=False).get_concrete_function(*specs)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from mldg_tf.engine.private import is_distributed
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_choice
 
@@ -39,7 +40,7 @@ def mean(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def scope(strategy: tf.distribute.Strategy) -> Any:
-    return strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext()
+    return strategy.scope() if is_distributed(strategy) else contextlib.nullcontext()
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
@@ -57,7 +58,8 @@ def make_strategy(name: str | tf.distribute.Strategy | None) -> tf.distribute.St
     check_choice("`strategy`", name, ("mirrored", "multi_worker"))
     if name == "mirrored":
         devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        return tf.distribute.MirroredStrategy([device.name for device in devices])
+        names = [device.name for device in devices]
+        return tf.distribute.MirroredStrategy(names) if names[1:] else tf.distribute.get_strategy()
     if not os.environ.get("TF_CONFIG"):
         raise UserError("strategy=multi_worker needs the cluster in the TF_CONFIG variable.")
     return tf.distribute.MultiWorkerMirroredStrategy()

@@ -20,8 +20,14 @@ BY_NAME: dict[str, Learner] = {
 }
 
 
-def resolve(name: str, variant: str | None = None, **options: Any) -> tuple[str, Learner]:
+def resolve(name: str | Learner, variant: str | None = None, **options: Any) -> tuple[str, Learner]:
     """Returns a method and its full name. `options` are further arguments of `MLDG`."""
+    if isinstance(name, Learner):
+        if variant or options:
+            raise UserError(
+                f"Give {listing(['variant'] if variant else options)} to the Method itself."
+            )
+        return "own", name
     name = name.strip().lower().replace("_", "-")
     check_choice("`method`", name, BY_NAME)
     method = BY_NAME[name]

@@ -1,6 +1,7 @@
 """A Keras model class as a learner, and the settings that a search tries for it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,11 @@ from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError, check_at_least, check_choice
 from mldg_tf.learners.base import Context, Learner, Settings
 from mldg_tf.learners.fitter import Fitter
+from mldg_tf.meta.objectives import get_objective
+from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.models.stepped import SteppedModel
+from mldg_tf.networks import identity
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.starts.base import Start
@@ -44,9 +48,13 @@ class Method(Learner):
     def build(self, network: keras.Model, **more: Any) -> Any:
         return self.model(network, seed=0, **self.options, **more)
 
-    @property
+    @functools.cached_property
     def identity(self) -> list[Any]:
-        return [self.model.__name__, dict(self.options)]
+        variant = self.options.get("variant") if issubclass(self.model, MetaLearner) else None
+        return [
+            identity.described(part)
+            for part in (self.model, self.options, variant and get_objective(variant))
+        ]
 
     def default_settings(self, learning_rate: float) -> dict[str, Any]:
         """Returns the first trial's learning rate and settings. The model measures any None."""

@@ -14,6 +14,7 @@ from mldg_tf.data.batching.examples import Examples
 from mldg_tf.data.batching.sharded import Sharded
 from mldg_tf.engine import execution, loop, replicas
 from mldg_tf.engine.hooks import Callback
+from mldg_tf.engine.private import is_distributed
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 
@@ -183,6 +184,15 @@ class SteppedModel(loop.Steppable):
         self.compiled_as, self.is_prepared = loop.Compiled(jit_compile, steps_per_execution), False
         self.compiled_as.choose_xla(self, self.prefers_xla())
 
+    def make_test_function(self, force: bool = False) -> None:
+        """Keras evaluates without XLA on a CPU, and a metric may rely on that."""
+        ours = self.compiled_as.chosen_xla and not tf.config.get_visible_devices("GPU")
+        asked, self.jit_compile = self.jit_compile, self.jit_compile and not ours
+        try:
+            super().make_test_function(force)
+        finally:
+            self.jit_compile = asked
+
     def get_compile_config(self) -> dict[str, Any]:
         # Saving "auto" lets the machine that loads the model choose for itself.
         config = super().get_compile_config()
@@ -241,8 +251,10 @@ class SteppedModel(loop.Steppable):
     def run_epochs(self, fit: Fit, **options: Any) -> keras.callbacks.History:
         """Prepares for the episodes of `fit` and trains. `options` are those of `loop.Loop`."""
         self.check_domains(fit.episodes.names)
-        if (count := self.distribute_strategy.num_replicas_in_sync) > 1:
-            if not self.runs_on_replicas:
+        if is_distributed(self.distribute_strategy):
+            if (
+                count := self.distribute_strategy.num_replicas_in_sync
+            ) > 1 and not self.runs_on_replicas:
                 raise UserError(
                     f"{type(self).__name__} runs on one device. ERM and MLDG run on several."
                 )
@@ -277,9 +289,8 @@ class SteppedModel(loop.Steppable):
         return replicas.is_chief(self.distribute_strategy)
 
     def prefers_xla(self) -> bool:
-        # XLA cannot reach a variable that lives on several devices.
-        one_device = self.distribute_strategy.num_replicas_in_sync == 1
-        return one_device and execution.prefers_xla(self.network)
+        # XLA cannot reach a variable that is distributed.
+        return not is_distributed(self.distribute_strategy) and execution.prefers_xla(self.network)
 
     def steps_to_group(self, sample: Any, callbacks: list[Any]) -> int:
         weights = self.network.count_params()

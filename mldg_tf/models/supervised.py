@@ -72,7 +72,8 @@ class SupervisedModel(SteppedModel):
         if class_weight is not None and sample_weight is not None:
             raise UserError("Give `class_weight` or `sample_weight`, not both.")
         self.before_fit(callbacks)
-        validation = _with_domains(validation_data, validation_domains)
+        if validation := _with_domains(validation_data, validation_domains):
+            validation_data = validation.arrays()
         if isinstance(x, Episodes):
             _refuse_with_episodes(
                 y=y,
@@ -122,11 +123,24 @@ class SupervisedModel(SteppedModel):
         )
 
     def train_on_batch(
-        self, x: Any, y: Any = None, return_dict: bool = False, **kwargs: Any
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Mapping[int, float] | None = None,
+        return_dict: bool = False,
+        *,
+        domains: Any = None,
+        domains_per_batch: int | None = None,
     ) -> Any:
-        """Takes one step. `domains`, `sample_weight` and `class_weight` are as in `fit`."""
-        size = len(Examples.of(x, y, None, None))
-        history = self.fit(x, y, batch_size=size, steps_per_epoch=1, verbose=0, **kwargs)
+        """Takes one step. `domains` is as in `fit`."""
+        if class_weight is not None and sample_weight is not None:
+            raise UserError("Give `class_weight` or `sample_weight`, not both.")
+        self.check_compiled()
+        examples = Examples.of(x, y, sample_weight, domains)
+        episodes = self.make_episodes(examples, len(examples), domains_per_batch)
+        episodes = episodes if class_weight is None else ClassWeighted(episodes, class_weight)
+        history = self.run_epochs(Fit(episodes, examples), steps_per_epoch=1, finishes=False)
         logs = {
             name: values[0] for name, values in history.history.items() if name not in self.measured
         }
@@ -143,7 +157,7 @@ class SupervisedModel(SteppedModel):
     def prepare(self, batch: Any) -> None:
         examples, names = self.fitting.examples, getattr(self.network, "output_names", ())
         if not self.is_prepared:
-            predictions = self(few_examples(batch)[0]["x"])
+            predictions = self._first_outputs(few_examples(batch)[0]["x"])
             self._outputs = lambda: predictions  # A closure is hidden from Keras's tracking.
         class_check.check(self.loss, examples.y if examples else batch[1], self._outputs(), names)
         if not self.is_prepared:
@@ -151,10 +165,28 @@ class SupervisedModel(SteppedModel):
             self.is_prepared = True
         super().prepare(batch)
 
+    def _first_outputs(self, x: Any) -> Any:
+        try:
+            return self(x)
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            if isinstance(error, UserError):
+                raise
+            hint = " Each set given to `episodes` must be unbatched." * (not self.fitting.examples)
+            raise UserError(
+                f"The network cannot take examples of shape {_shapes(x)}.{hint}"
+            ) from error
+
     def _build_and_check(self, batch: Any, predictions: Any) -> None:
         inputs, y, weight = few_examples(batch)
         with scratch_scope(self):  # Builds the loss and the metrics, and updates nothing.
-            self.compute_loss(inputs["x"], y, predictions, weight, training=False)
+            try:
+                self.compute_loss(inputs["x"], y, predictions, weight, training=False)
+            except (ValueError, tf.errors.InvalidArgumentError) as error:
+                raise UserError(
+                    f"The labels do not suit the loss. For one example, the label has shape "
+                    f"{_shapes(y)} and the network's output {_shapes(predictions)}. Classes that "
+                    "are numbers need a sparse loss, and one-hot labels a categorical one."
+                ) from error
             self.build_metrics(y, predictions)
         if not self.trainable_weights:
             raise UserError("The network has no trainable weights.")
@@ -228,6 +260,10 @@ class SupervisedModel(SteppedModel):
 def few_examples(batch: Any) -> Any:
     """Returns the least of a batch that BatchNorm can work with, as tensors."""
     return map_arrays(lambda a: tf.convert_to_tensor(a[:2]), batch)
+
+
+def _shapes(batch: Any) -> Any:
+    return map_arrays(lambda a: str(a.shape[1:]), batch)
 
 
 def _with_domains(validation_data: Any, domains: Any) -> Examples | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from mldg_tf.engine import hub
 from mldg_tf.errors import UserError, listing
@@ -29,8 +30,8 @@ def is_alexnet(name: str) -> bool:
 def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
     """Returns a model from RGB values (0 to 255) to features.
 
-    A convolutional backbone gives the mean over positions; a transformer gives its class token
-    and its mean patch token.
+    A convolutional backbone gives the mean over positions; a transformer gives its class token,
+    if it has one, and its mean patch token.
 
     Args:
         name: A key of `HANDLES`, any keras-hub handle or preset folder, "alexnet", or its file.
@@ -52,11 +53,19 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
     if len(getattr(outputs, "shape", ())) == 4:
         features = keras.layers.GlobalAveragePooling2D()(outputs)
     elif len(getattr(outputs, "shape", ())) == 3:
-        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, hub.special_tokens(backbone) :])
-        features = keras.layers.Concatenate()([outputs[:, 0], patches])
+        special = hub.special_tokens(backbone)
+        patches = keras.layers.GlobalAveragePooling1D()(outputs[:, special:])
+        features = keras.layers.Concatenate()([outputs[:, 0], patches]) if special else patches
     else:
         raise UserError(f"Backbone {name!r} gives neither a feature map nor tokens.")
-    return keras.Model(pixels, features, name="trunk")
+    model = keras.Model(pixels, features, name="trunk")
+    try:
+        model(np.zeros((1, *shape), np.float32))
+    except (ValueError, tf.errors.InvalidArgumentError) as error:
+        raise UserError(
+            f"Backbone {name!r} cannot take image_size={image_size}. Pass the size that it knows."
+        ) from error
+    return model
 
 
 def parts(name: str, image_size: int, tune: str) -> tuple[keras.Model | None, keras.Model | None]:
@@ -92,7 +101,8 @@ def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, A
         raise UserError(
             f"Could not load backbone {handle!r}: {cause[:200]} Choose mlp, cnn, alexnet, "
             f"{listing(HANDLES)}, or a keras-hub image preset by handle or folder. A pretrained "
-            "backbone needs the network the first time."
+            "backbone needs the network the first time, and some, such as ViT, need the "
+            "image_size that they were trained at."
         ) from error
     scale, offset = converter.scale, converter.offset
     return backbone, 1.0 if scale is None else scale, 0.0 if offset is None else offset

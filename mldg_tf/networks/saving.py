@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from mldg_tf import files
 
+FORMAT = 2
 DESCRIPTION = Path("assets.extra", "mldg_tf.json")
 
 
@@ -20,4 +21,4 @@ def save(
     with files.replacing(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(draft), signatures, options)
-        files.write_json(draft / DESCRIPTION, description)
+        files.write_json(draft / DESCRIPTION, description, FORMAT)

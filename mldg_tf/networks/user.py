@@ -76,7 +76,7 @@ def checked_builder(builder: Builder, input_shape: tuple[int, ...], outputs: int
     """Returns what `builder` builds, having checked that each call gives new weights."""
     first, second = (built_by(builder, input_shape, outputs) for _ in range(2))
     for network in (first, second):
-        _probe(network, input_shape)
+        probe(network, input_shape)
     if set(map(id, first.trainable_weights)) & set(map(id, second.trainable_weights)):
         raise UserError(
             "The network function must build new layers on each call. Shared ones would carry "
@@ -85,29 +85,7 @@ def checked_builder(builder: Builder, input_shape: tuple[int, ...], outputs: int
     return first
 
 
-def architecture(network: keras.Model) -> list[Any]:
-    """Describes a network's layers and code, less their names, which Keras numbers anew."""
-
-    def describe(value: Any) -> Any:
-        if isinstance(value, keras.regularizers.Regularizer):
-            return repr(vars(value))
-        if code := getattr(value, "__code__", None):
-            plain = [c for c in code.co_consts if isinstance(c, int | float | str)]
-            return [code.co_code.hex(), code.co_names, plain]
-        return value if isinstance(value, bool | int | float | str) else None
-
-    def settings(layer: keras.Layer) -> dict[str, Any]:
-        public = {k: v for k, v in vars(layer).items() if k[0] != "_" and k != "name"}
-        more = {"call": type(layer).call, "trainable": layer.trainable}
-        return {k: list(map(describe, keras.tree.flatten(v))) for k, v in (public | more).items()}
-
-    return [
-        [type(a).__name__, {k: v for k, v in settings(a).items() if "names" not in k}]
-        for a in layers_of(network)
-    ]
-
-
-def _probe(network: keras.Model, input_shape: tuple[int, ...]) -> np.ndarray:
+def probe(network: keras.Model, input_shape: tuple[int, ...]) -> np.ndarray:
     try:
         return np.asarray(network(np.random.default_rng(0).random((8, *input_shape), np.float32)))
     except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
@@ -120,11 +98,25 @@ def _probe(network: keras.Model, input_shape: tuple[int, ...]) -> np.ndarray:
 def last_activation(layer: keras.Layer) -> Any:
     while getattr(layer, "layers", None):
         layer = layer.layers[-1]
-    return (
-        keras.activations.relu
-        if isinstance(layer, keras.layers.ReLU)
-        else getattr(layer, "activation", keras.activations.linear)
-    )
+    if isinstance(layer, keras.layers.ReLU):
+        return layer
+    return getattr(layer, "activation", keras.activations.linear)
+
+
+def output_range(network: keras.Model) -> tuple[float, float]:
+    """Returns the lowest and highest output that the last activation allows."""
+    activation = last_activation(network)
+    if activation in (keras.activations.linear, keras.activations.softmax):
+        return -np.inf, np.inf
+    ends = np.ravel(activation(np.array([[-1e4], [1e4]], np.float32))).round(3)
+    low, high = np.where(np.abs(ends) < 10, ends, np.copysign(np.inf, ends)).tolist()
+    return low, high
+
+
+def bias_for(activation: Any, output: float) -> float:
+    """Returns what the activation maps to this output."""
+    tried = np.linspace(-5, 5 + max(output, 0), 1000, dtype=np.float32)
+    return float(tried[np.argmin(np.abs(np.ravel(activation(tried[:, None])) - output))])
 
 
 def neutralise_normalization(network: keras.Model) -> None:
@@ -145,8 +137,9 @@ def neutralise_normalization(network: keras.Model) -> None:
 
 
 def scales_its_input(network: keras.Model) -> bool:
-    """Whether the network expects raw values: it rescales them, or looks them up."""
-    return bool(layers_of(network, (keras.layers.Rescaling, keras.layers.Embedding)))
+    """Whether the network expects raw values: it rescales them, looks them up or masks them."""
+    layers = keras.layers
+    return bool(layers_of(network, (layers.Rescaling, layers.Embedding, layers.Masking)))
 
 
 def adapted(
@@ -160,19 +153,19 @@ def adapted(
         classes: The number of classes in the sources, or None for regression.
         trained: Whether the outputs already stand for particular classes.
     """
-    probe, inputs = _probe(network, input_shape), keras.Input(input_shape)
+    answers, inputs = probe(network, input_shape), keras.Input(input_shape)
     outputs = network(inputs)
-    width, needed = probe.shape[-1], classes or 1
+    width, needed = answers.shape[-1], classes or 1
     # Untrained spare outputs are harmless: the held-out domain may have had classes of its own.
     spare = classes and not trained and width > needed
-    if probe.ndim != 2 or not (width == needed or spare or (width, classes) == (1, 2)):
+    if answers.ndim != 2 or not (width == needed or spare or (width, classes) == (1, 2)):
         raise UserError(
             f"The sources need {needed} outputs for each example. Received: a network with "
-            f"outputs of shape {probe.shape[1:]}"
+            f"outputs of shape {answers.shape[1:]}"
         )
     if classes is None:
         return keras.Model(inputs, outputs, name="network")
     squashed = last_activation(network) is keras.activations.sigmoid
-    normalised = width > 1 and probe.min() >= 0 and np.allclose(probe.sum(axis=1), 1, atol=1e-2)
+    normalised = width > 1 and answers.min() >= 0 and np.allclose(answers.sum(axis=1), 1, atol=1e-2)
     logits = ToLogits(classes, from_probabilities=bool(squashed or normalised))(outputs)
     return keras.Model(inputs, logits, name="network")

@@ -31,15 +31,15 @@ def temperature(logits: np.ndarray, truth: np.ndarray, domains: np.ndarray) -> f
     return float(np.exp(optimize.minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES)).x))
 
 
-def error(probabilities: np.ndarray, truth: np.ndarray) -> float:
+def error(confidence: np.ndarray, right: np.ndarray) -> float:
     """Returns the expected calibration error: the mean gap between confidence and accuracy.
 
     Examples are grouped by their top probability, into 15 bins of equal width.
 
-    >>> round(error(np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 1])), 6)
+    >>> round(error(np.array([0.9, 0.9]), np.array([True, False])), 6)
     0.4
     """
-    confidence = probabilities.max(axis=1).astype(np.float64)
+    confidence = confidence.astype(np.float64)
     bins = np.digitize(confidence, np.linspace(0, 1, _BINS + 1)[1:-1], right=True)
-    gaps = np.bincount(bins, confidence - (probabilities.argmax(axis=1) == truth))
-    return float(np.abs(gaps).sum() / len(truth))
+    gaps = np.bincount(bins, confidence - right)
+    return float(np.abs(gaps).sum() / len(right))

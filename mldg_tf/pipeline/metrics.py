@@ -14,11 +14,13 @@ from mldg_tf.errors import check_choice
 class Metric:
     """A function of the truth [N] and the outputs [N, K]. NaN means undefined.
 
-    A true class of K or more is one that the model has no output for.
+    A true class of K or more is one that the model has no output for. Unless it
+    `needs_outputs`, the predicted classes [N] can stand for the outputs.
     """
 
     compute: Callable[[np.ndarray, np.ndarray], float]
     regression: bool = False
+    needs_outputs: bool = False
 
     @property
     def sign(self) -> int:
@@ -26,8 +28,12 @@ class Metric:
         return -1 if self.regression else 1
 
 
+def predicted(outputs: np.ndarray) -> np.ndarray:
+    return outputs if outputs.ndim == 1 else outputs.argmax(axis=1)
+
+
 def _balanced_accuracy(truth: np.ndarray, outputs: np.ndarray) -> float:
-    return sk.recall_score(truth, outputs.argmax(axis=1), labels=np.unique(truth), average="macro")
+    return sk.recall_score(truth, predicted(outputs), labels=np.unique(truth), average="macro")
 
 
 def _auroc(truth: np.ndarray, outputs: np.ndarray) -> float:
@@ -40,14 +46,16 @@ def _auroc(truth: np.ndarray, outputs: np.ndarray) -> float:
 
 
 METRICS = {
-    "accuracy": Metric(lambda truth, outputs: np.mean(truth == outputs.argmax(axis=1))),
+    "accuracy": Metric(lambda truth, outputs: np.mean(truth == predicted(outputs))),
     "balanced_accuracy": Metric(_balanced_accuracy),
-    "auroc": Metric(_auroc),
+    "auroc": Metric(_auroc, needs_outputs=True),
     "macro_f1": Metric(
-        lambda truth, outputs: sk.f1_score(truth, outputs.argmax(axis=1), average="macro")
+        lambda truth, outputs: sk.f1_score(truth, predicted(outputs), average="macro")
     ),
-    "mae": Metric(sk.mean_absolute_error, regression=True),
-    "rmse": Metric(sk.root_mean_squared_error, regression=True),
+    "mae": Metric(lambda y, out: np.abs(y - out[:, 0]).mean(), regression=True, needs_outputs=True),
+    "rmse": Metric(
+        lambda y, out: np.square(y - out[:, 0]).mean() ** 0.5, regression=True, needs_outputs=True
+    ),
 }
 
 

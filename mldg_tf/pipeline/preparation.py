@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_sample_weight
 
 from mldg_tf.data.batching import made_domains, splits
-from mldg_tf.data.batching.examples import Examples, Rows, chunked
+from mldg_tf.data.batching.examples import Examples, Rows, chunked, rows_by_name
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.kinds.base import Encoder, Kind
@@ -17,6 +17,7 @@ from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.starts.base import Start
 
 _MOST_VALUES_IN_MEMORY = 2**26
+_MOST_VALIDATION_OUTPUTS = 2**23  # Examples times classes.
 
 
 class Preparation:
@@ -63,6 +64,15 @@ class Preparation:
         if not withheld and dataset.groups is None:
             train = np.union1d(train, validation[copied])
         validation = validation[~copied]
+        if (stride := -(-len(validation) * task.outputs // _MOST_VALIDATION_OUTPUTS)) > 1:
+            validation = np.sort(
+                np.concatenate(
+                    [
+                        validation[r[::stride]]
+                        for r in rows_by_name(dataset.domains[validation]).values()
+                    ]
+                )
+            )
 
         encoder = self.stored.encoder(train, standardize=not self.start.takes_raw_values)
         y = task.training_targets(dataset.labels[train])

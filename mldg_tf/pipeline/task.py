@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data import names
+from mldg_tf.data.scaling import Scale
 from mldg_tf.errors import UserError
 
 
@@ -16,22 +17,23 @@ from mldg_tf.errors import UserError
 class Task:
     """Classification into `classes`, or regression of `(label - mean) / scale`.
 
-    `temperature` divides a classifier's logits.
+    `temperature` divides a classifier's logits. `limits` bound a wild label's pull in training.
     """
 
     classes: list[str] | None
     mean: float = 0.0
     scale: float = 1.0
     temperature: float = 1.0
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
     def fitted(cls, labels: np.ndarray, standardize: bool, natural_order: bool = True) -> "Task":
         if labels.dtype.kind == "f":
-            return (
-                cls(None, float(labels.mean()), float(labels.std()) or 1.0)
-                if standardize
-                else cls(None)
-            )
+            if not standardize:
+                return cls(None)
+            if not (found := Scale.fitted(labels)).factor:
+                return cls(None, float(labels.mean()))
+            return cls(None, found.centre, 1 / found.factor, limits=(found.low, found.high))
         classes = names.in_order(labels)
         if not natural_order and not names.are_numbers(classes):
             classes.sort()  # As Keras and scikit-learn number the classes of a trained network.
@@ -59,7 +61,9 @@ class Task:
 
     def training_targets(self, labels: np.ndarray) -> np.ndarray:
         if self.classes is None:
-            return ((labels[:, None] - self.mean) / self.scale).astype(np.float32)
+            return (
+                ((labels[:, None] - self.mean) / self.scale).clip(*self.limits).astype(np.float32)
+            )
         return self.truth(labels)
 
     def answer(self, outputs: Any) -> Any:

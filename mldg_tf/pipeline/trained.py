@@ -43,7 +43,9 @@ class Trained:
 
     def answer(self, stored: Kind, rows: np.ndarray) -> np.ndarray:
         """Returns probabilities or values, for inputs that have been through the trunk."""
-        x = Rows(functools.partial(self.encoder.apply, stored), rows)
+        return self.answer_encoded(Rows(functools.partial(self.encoder.apply, stored), rows))
+
+    def answer_encoded(self, x: np.ndarray | Rows) -> np.ndarray:
         return np.asarray(self.task.answer(np.mean([m.outputs(x) for m in self.members], axis=0)))
 
     @functools.cached_property

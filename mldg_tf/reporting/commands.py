@@ -29,9 +29,11 @@ def command(binary: str, dataset: Dataset, flags: Mapping[str, Any]) -> str:
         if callable(value):
             value = "YOUR_NETWORK.keras"
         elif isinstance(value, list | tuple):
-            value = ",".join(f'"{v}"' if "," in v else v for v in value) or None
+            value = ",".join(f'"{v}"' if "," in v else v for v in map(str, value)) or None
         if value is True:
             words.append(f"--{flag}")
+        elif value is False and flag == "second_order":
+            words.append(f"--no{flag}")
         elif value is not None and value is not False:
             words.append(f"--{flag}={shlex.quote(str(value))}")
     return " ".join(words)

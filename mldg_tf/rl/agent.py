@@ -131,6 +131,12 @@ class Agent(SteppedModel):
 
     def act(self, observations: Any) -> np.ndarray:
         """Maps a batch of observations to the actions that the trained policy takes."""
+        first = observations[0] if isinstance(observations, list | tuple) else observations
+        if isinstance(first, Mapping):
+            raise UserError(
+                "`act` takes a batch of flat observations. For a Dict space, take them from "
+                "`GymnasiumDomains(...).make(name)`, which flattens them as training did."
+            )
         return self.policy(self._memory.actions())(tf.cast(observations, tf.float32)).numpy()
 
     def policy(self, actions: Actions) -> Any:

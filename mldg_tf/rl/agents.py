@@ -21,7 +21,7 @@ class MLDG(MetaLearner, Agent):
     """MLDG on environments: G comes from new episodes, played by the adapted policy.
 
     For "gc", G is at theta, so the unadapted policy plays them. The arguments are those of
-    `mldg_tf.MLDG`, with the `algorithm` of `mldg_tf.rl.agent.Agent`.
+    `mldg_tf.MLDG`, less the scales and `micro_batch_size`, and with the `algorithm` of `Agent`.
     """
 
 

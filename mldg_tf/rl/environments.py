@@ -1,6 +1,7 @@
 """A family of environments with the same spaces: one for each domain."""
 
 import abc
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mldg_tf.engine.private import time_limit
 from mldg_tf.errors import UserError
 from mldg_tf.rl.spaces import Actions
 
@@ -40,7 +42,9 @@ class Environments(abc.ABC):
 
     in_tensorflow: bool
 
-    def __init__(self, factories: Mapping[Any, Factory], max_steps: int | None = None):
+    def __init__(
+        self, factories: Mapping[Any, Factory], max_steps: int | None = None, sort_keys: bool = True
+    ):
         if (
             not isinstance(factories, Mapping)
             or not factories
@@ -52,11 +56,18 @@ class Environments(abc.ABC):
             )
         self.factories = {str(name): factory for name, factory in factories.items()}
         self.names = list(self.factories)
-        spaces, limits = {}, []
+        spaces, limits, self._sort_keys = {}, [], sort_keys
         for name in self.names:
-            with self.make(name) as env:
+            with self.make(name) as env, self.make(name) as again:
+                if env.unwrapped is again.unwrapped:
+                    raise UserError(
+                        f"The factory of {name!r} returns the same environment each time. It must "
+                        "make a new one, since episodes run side by side."
+                    )
                 spaces[name] = (env.observation_space, env.action_space)
-                limits.append(max_steps or getattr(env.spec, "max_episode_steps", None))
+                limits.append(
+                    max_steps or time_limit(env) or getattr(env.spec, "max_episode_steps", None)
+                )
         self.observation_space, action_space = spaces[self.names[0]]
         for name, (observations, actions) in spaces.items():
             if observations.shape != self.observation_space.shape or actions != action_space:
@@ -77,8 +88,13 @@ class Environments(abc.ABC):
             raise UserError(
                 f"The function for {name!r} must return a gymnasium.Env. Received: {env!r}"
             )
-        is_box = isinstance(env.observation_space, gymnasium.spaces.Box)
-        return env if is_box else gymnasium.wrappers.FlattenObservation(env)
+        if isinstance(space := env.observation_space, gymnasium.spaces.Box):
+            return env
+        space = _sorted(space) if self._sort_keys else space
+        flatten = functools.partial(gymnasium.spaces.flatten, space)
+        return gymnasium.wrappers.TransformObservation(
+            env, flatten, gymnasium.spaces.flatten_space(space)
+        )
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -128,3 +144,12 @@ class Environments(abc.ABC):
     def describe(self) -> dict[str, Any]:
         """Returns what an export needs to make these environments again, if it can."""
         return {}
+
+
+def _sorted(space: gymnasium.Space[Any]) -> gymnasium.Space[Any]:
+    """Puts the keys of every Dict in order, so that all domains flatten alike."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        return gymnasium.spaces.Dict([(k, _sorted(space[k])) for k in sorted(space, key=str)])
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple(map(_sorted, space))
+    return space

@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from mldg_tf.data.batching import sampling
 from mldg_tf.data.batching.episodes import Episodes
+from mldg_tf.engine.private import layers_of
 from mldg_tf.meta.derivatives import Weights
+from mldg_tf.models.batch_loss import scratch_scope
 from mldg_tf.rl.environments import Environments
 from mldg_tf.rl.rollout import Rollout
 
@@ -62,8 +64,22 @@ class EpisodeLoss:
             batches.environments.actions,
             batches.per_domain,
         )
+        loss += self._penalty(weights, rollout)
         self._first = self._first or (loss, rollout)
         return loss
+
+    def _penalty(self, weights: Weights, rollout: Rollout) -> tf.Tensor | float:
+        """Returns what the network's regularizers add. Offsets by domain have their own."""
+        network = self._agent.network
+        on_weights = any(variable.regularizer for variable in network.trainable_weights)
+        if not (on_weights or any(layer.activity_regularizer for layer in layers_of(network))):
+            return 0.0
+        mapping = [
+            (v, w) for v, w in zip(self._variables, weights, strict=True) if v.shape == w.shape
+        ]
+        with scratch_scope(network, mapping):
+            network(tf.reshape(rollout.observations, [-1, *rollout.observations.shape[2:]]))
+            return tf.add_n([tf.reduce_sum(term) for term in network.losses])
 
     def network(
         self, weights: Weights, others: Sequence[Any] = ()

@@ -32,7 +32,7 @@ class VectorEnvs:
         return np.asarray(self._envs.reset(seed=list(episode_seeds))[0], np.float32)
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self._envs.step(actions)
+        observation, reward, terminated, truncated, info = self._envs.step(self._within(actions))
         ended, observation = terminated | truncated, observation.astype(np.float32)
         reached = observation.copy()
         if ended.any():
@@ -42,6 +42,13 @@ class VectorEnvs:
                 name = str(self._names[wrong][0])
                 raise UserError(f"Environment {name!r} gave a NaN or infinite {what}.")
         return Outcome(observation, reached, reward.astype(np.float32), terminated, ended)
+
+    def _within(self, actions: np.ndarray) -> np.ndarray:
+        """Gives a Box's actions its own type. Rounding must not take them out of it."""
+        if not isinstance(space := self._envs.single_action_space, gymnasium.spaces.Box):
+            return actions
+        actions = np.rint(actions) if np.issubdtype(space.dtype or float, np.integer) else actions
+        return np.clip(actions.astype(space.dtype), space.low, space.high)
 
     def close(self) -> None:
         self._envs.close()
@@ -53,12 +60,16 @@ class GymnasiumDomains(Environments):
     Args:
         factories: For each domain's name, a function that makes a new `gymnasium.Env`.
         max_steps: The time limit of an episode. By default the environments' own.
+        sort_keys: Whether a Dict observation is flattened in the sorted order of its keys, or
+            else in the environment's own.
     """
 
     in_tensorflow = False
 
-    def __init__(self, factories: Mapping[Any, Factory], max_steps: int | None = None):
-        super().__init__(factories, max_steps)
+    def __init__(
+        self, factories: Mapping[Any, Factory], max_steps: int | None = None, sort_keys: bool = True
+    ):
+        super().__init__(factories, max_steps, sort_keys)
         self._pool: dict[Any, VectorEnvs] = {}
         self._failure: Exception | None = None
 

@@ -18,13 +18,15 @@ class Actions:
     start: int = 0
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
+    whole: bool = dataclasses.field(default=False, compare=False)  # A box of integers.
 
     @classmethod
     def of(cls, space: gymnasium.Space[Any]) -> "Actions":
         if isinstance(space, gymnasium.spaces.Discrete):
             return cls(int(space.n), int(space.start))
         if isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1 and space.is_bounded():
-            return cls(space.shape[0], 0, tuple(space.low.tolist()), tuple(space.high.tolist()))
+            low, high = tuple(space.low.tolist()), tuple(space.high.tolist())
+            return cls(space.shape[0], 0, low, high, space.low.dtype.kind in "iu")
         raise UserError(
             f"Actions must be Discrete, or a bounded Box with one axis. Received: {space}"
         )
@@ -33,7 +35,7 @@ class Actions:
     def from_config(cls, config: dict[str, Any]) -> "Actions":
         """Reads `dataclasses.asdict` back, after JSON has made lists of its tuples."""
         low, high = (config[key] and tuple(config[key]) for key in ("low", "high"))
-        return cls(config["size"], config["start"], low, high)
+        return cls(config["size"], config["start"], low, high, config.get("whole", False))
 
     @property
     def discrete(self) -> bool:
@@ -55,4 +57,9 @@ class Actions:
         if self.discrete:
             return action + self.start
         low, high = np.array(self.low, np.float32), np.array(self.high, np.float32)
-        return low + (tf.clip_by_value(tf.cast(action, tf.float32), -1, 1) + 1) * (high - low) / 2
+        action = low + (tf.cast(action, tf.float32) + 1) * (high - low) / 2
+        # A bound that float32 cannot hold is rounded inwards.
+        low = np.where(low < np.array(self.low), np.nextafter(low, high), low)
+        high = np.where(high > np.array(self.high), np.nextafter(high, low), high)
+        action = tf.clip_by_value(action, low, high)
+        return tf.cast(tf.round(action), tf.int64) if self.whole else action

@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from mldg_tf import files
 from mldg_tf.data import kinds
+from mldg_tf.data.checks import shift
 from mldg_tf.data.kinds.base import Contract, Request
 from mldg_tf.errors import UserError
-from mldg_tf.networks.saving import DESCRIPTION
+from mldg_tf.networks.saving import DESCRIPTION, FORMAT
 from mldg_tf.serving import inspection
 
 
@@ -22,7 +23,7 @@ class Exported:
         self.path = path / "saved_model" if (path / "saved_model").is_dir() else path
         if not (self.path / DESCRIPTION).is_file():
             raise UserError(f"{path} is not a saved_model folder that mldg_tf exported.")
-        self.description = files.read_json(self.path / DESCRIPTION)
+        self.description = files.read_json(self.path / DESCRIPTION, FORMAT)
         try:
             inspection.check_only_computes(self.path)
             self._module = tf.saved_model.load(str(self.path))
@@ -48,11 +49,15 @@ class Exported:
         specs = self.signatures["serving_default"].structured_input_signature[1]
         return Contract(self.description, specs)
 
-    def outputs(self, inputs: kinds.Kind) -> Iterator[np.ndarray]:
-        """Yields the answers for these inputs, a chunk at a time."""
+    def watch(self) -> shift.Watch | None:
+        """Returns what checks new input against the sources, if the export describes them."""
+        gauge, profile = self.kind.gauge(self.contract), self.description.get("profile")
+        return shift.Watch(gauge, profile) if gauge and profile else None
+
+    def requests(self, inputs: kinds.Kind) -> Iterator[Request]:
         if not isinstance(inputs, self.kind):
             raise UserError(f"The model takes {self.kind.name}. Received: {inputs.name}")
-        return map(self.answer, inputs.requests(self.contract))
+        return inputs.requests(self.contract)
 
     def answer(self, request: Request) -> np.ndarray:
         """Returns probabilities [N, classes], or values [N, 1]."""

@@ -27,9 +27,16 @@ def versions() -> dict[str, str]:
     return {"mldg_tf": VERSION, "python": platform.python_version(), **libraries}
 
 
+def stem(dataset: str) -> str:
+    """Returns a data set's name without its folder, and without a file's kind and compression."""
+    return re.sub(r"(\.[a-zA-Z][a-zA-Z]\w{0,5}){1,2}$", "", Path(dataset).name)
+
+
 def default_path(*parts: str, fresh: bool = False) -> Path:
     """Returns `runs/<parts>`; if `fresh`, numbered so as to hold no finished run."""
-    stem = "-".join(re.sub(r"[^\w-]+", "_", Path(part).name.partition(".")[0]) for part in parts)
+    stem = re.sub(r"[^\w.-]+", "_", asked := "-".join(parts))
+    if stem != asked:  # Or the targets "a b" and "a/b" would share a folder.
+        stem += f"-{files.fingerprint(asked)[:6]}"
     paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
     return next(path for path in paths if not (fresh and (path / "result.json").exists()))
 

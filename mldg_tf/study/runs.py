@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import files, seeds
+from mldg_tf.data.batching.examples import chunked
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.learners.base import Context, Learner
 from mldg_tf.pipeline import starts
@@ -40,7 +41,7 @@ class Runner:
     @functools.cached_property
     def fingerprint(self) -> str:
         recipe = {**self.recipe.as_dict(), "network": None}
-        columns = [str(name) for name in getattr(self.dataset.inputs, "columns", ())]
+        columns = repr(getattr(self.dataset.kind, "types", None))
         return files.fingerprint(
             self.dataset.fingerprint, columns, self.shape, recipe, self.start.fingerprint
         )
@@ -107,7 +108,11 @@ class Runner:
     def score(self, job: Job, trained: Trained, record: Record) -> Outcome:
         if job.withheld or not job.held_out:
             return Outcome(record)
-        answer = functools.partial(trained.answer, self.preparation.stored)
+
+        def answer(rows: np.ndarray) -> Iterator[np.ndarray]:
+            parts = chunked(rows, [trained.task.outputs])
+            return (trained.answer(self.preparation.stored, part) for part in parts)
+
         score = functools.partial(
             scoring.score_domains,
             self.dataset,

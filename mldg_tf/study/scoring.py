@@ -1,6 +1,6 @@
 """The one place where held-out domains are scored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,24 @@ from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError
 from mldg_tf.pipeline import calibration
-from mldg_tf.pipeline.metrics import domain_scores
+from mldg_tf.pipeline.metrics import METRICS, domain_scores, predicted
 from mldg_tf.pipeline.task import Task
 
 _MOST_CLASSES_IN_CONFUSION = 40
+_MOST_OUTPUTS = 2**29
 
 
 def score_domains(
     dataset: Dataset,
     rows: np.ndarray,
     sources: Sequence[str],
-    answer: Callable[[np.ndarray], np.ndarray],
+    answer: Callable[[np.ndarray], Iterable[np.ndarray]],
     task: Task,
     metric: str,
 ) -> tuple[dict[str, dict[str, Any]], list[list[Any]]]:
     """Scores a model on `rows`, less those of other domains that copy or repeat a source example.
+
+    `answer` yields chunks, of which only what the metric needs is kept.
 
     Returns:
         Each domain's entry for `targets`, and counts as [true class, predicted class, count].
@@ -37,7 +40,16 @@ def score_domains(
         pd.Series(dataset.domains[asked]).value_counts(),
         rows_by_name(dataset.domains[rows]),
     )
-    answers, labels = answer(rows), dataset.labels[rows]
+    whole = METRICS[metric].needs_outputs
+    if whole and len(rows) * task.outputs > _MOST_OUTPUTS:
+        raise UserError(
+            f"{metric} can take {_MOST_OUTPUTS:,} examples times classes. Choose another."
+        )
+    parts = ((a if whole else a.argmax(axis=1), a.max(axis=1)) for a in answer(rows))
+    (answers, confidence), labels = (
+        map(np.concatenate, zip(*parts, strict=True)),
+        dataset.labels[rows],
+    )
     truth = task.truth(labels)
     scores = domain_scores(
         truth, answers, {n: positions[n] for n in names.in_order(list(positions))}, metric
@@ -51,11 +63,13 @@ def score_domains(
             entry["unknown_classes"] = names.in_order(labels[positions[name]][unknown])
         if task.classes:
             own = positions[name]
-            entry["calibration_error"] = calibration.error(answers[own], truth[own])
+            entry["calibration_error"] = calibration.error(
+                confidence[own], predicted(answers[own]) == truth[own]
+            )
     if not task.classes or task.outputs > _MOST_CLASSES_IN_CONFUSION:
         return scores, []
-    predicted = np.array(task.classes, object)[answers.argmax(axis=1)]
-    pairs = pd.DataFrame({"true": labels, "predicted": predicted}).value_counts().sort_index()
+    guessed = np.array(task.classes, object)[predicted(answers)]
+    pairs = pd.DataFrame({"true": labels, "predicted": guessed}).value_counts().sort_index()
     return scores, [[*pair, int(count)] for pair, count in pairs.items()]
 
 

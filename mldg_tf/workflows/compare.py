@@ -8,6 +8,8 @@ from typing import Any
 from mldg_tf import data, files, learners
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
+from mldg_tf.data.options import split_off
+from mldg_tf.data.reading import Data
 from mldg_tf.errors import UserError, check_at_least, check_choice
 from mldg_tf.learners.base import Learner
 from mldg_tf.learners.methods import Method
@@ -30,7 +32,7 @@ BASELINE = "erm"
 
 
 def compare(
-    dataset: Dataset | files.StrPath,
+    dataset: Dataset | Data,
     network: Any = None,
     *,
     methods: Sequence[str] | Mapping[str, Learner] = DEFAULT_METHODS,
@@ -49,7 +51,7 @@ def compare(
 ) -> dict[str, Any]:
     """Does what `bin/compare` does, and returns the content of `result.json`.
 
-    `dataset` is a `Dataset`, or a name or path for `mldg_tf.data.load`. `network` is the recipe's.
+    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes. `network` is the recipe's.
 
     Args:
         methods: Names of methods or, in Python, a dict of your own. If ERM is not among them it
@@ -73,7 +75,7 @@ def compare(
     check_at_least(2, folds=folds)
     chosen = dict(methods if isinstance(methods, Mapping) else map(learners.resolve, methods))
     chosen = chosen if BASELINE in chosen else {BASELINE: _baseline_for(chosen), **chosen}
-    dataset = dataset if isinstance(dataset, Dataset) else data.load(dataset)
+    dataset = data.reading.given(dataset, split_off(recipe))
     verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection == "leave_one_out"))
     runner = Runner(dataset, Recipe(network=network, **recipe))
     held_out = make_folds(list(dataset.rows), folds)
@@ -100,12 +102,14 @@ def compare(
             "audit": audit.as_dict(),
             "command": commands.command(binary, dataset, flags | own),
         }
-        result["recommendation"] = advice.recommend(result, tried, dataset, flags)
+        result["recommendation"] = advice.recommend(result, tried, chosen, dataset, flags)
         written = table_writing.texts(result, tried, tables.comparison_tables(result))
         written |= {name: page(result) for name, page in (pages or {}).items()}
         return result, {**written, report.OUTPUT: report.page(result, tried)}
 
-    path = output_dir or run_folder.default_path(binary, dataset.name, sweep.fingerprint[:8])
+    path = output_dir or run_folder.default_path(
+        binary, run_folder.stem(dataset.name), sweep.fingerprint[:8]
+    )
     return driver.conduct(
         sweep,
         conclude,

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mldg_tf import data, files, progress
-from mldg_tf.data import names, reading
+from mldg_tf.data import labels, names, reading
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import ONLY_DOMAIN
+from mldg_tf.data.reading import Data
 from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.task import Task
@@ -24,10 +26,11 @@ _POLICY_OPTIONS = {"environment", "parameters", "episodes", "seed"}
 
 def evaluate(
     model: files.StrPath | Exported,
-    dataset: Dataset | files.StrPath | None = None,
+    dataset: Dataset | Data | None = None,
     *,
     target: str | None = None,
     metric: str | None = None,
+    allow_shift: bool = False,
     output_dir: files.StrPath | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -42,6 +45,7 @@ def evaluate(
     Args:
         model: An exported saved_model folder, or the run's folder.
         target: The one domain to score. By default each.
+        allow_shift: Whether to score input that is unlike any source.
         output_dir: A folder to write the result to.
     """
     model = model if isinstance(model, Exported) else Exported(model)
@@ -61,7 +65,7 @@ def evaluate(
     elif (dataset := model.description.get("dataset") if dataset is None else dataset) is None:
         raise UserError("Give the `dataset` to score the model on.")
     else:
-        result = _evaluate_on(model, dataset, target, metric, options)
+        result = _evaluate_on(model, dataset, target, metric, allow_shift, options)
     if output_dir is None:
         return result
     with RunFolder(output_dir).open(overwrite) as folder:
@@ -70,16 +74,18 @@ def evaluate(
 
 def _evaluate_on(
     model: Exported,
-    dataset: Dataset | files.StrPath,
+    dataset: Dataset | Data,
     target: str | None,
     metric: str | None,
+    allow_shift: bool,
     options: dict[str, Any],
 ) -> dict[str, Any]:
     about = model.description
-    if not isinstance(dataset, Dataset):
-        dataset = _load(model, dataset, options)
-    elif options:
-        raise UserError(f"The data set is already read. Give {listing(options)} to `data.load`.")
+    dataset = (
+        reading.given(dataset, options)
+        if isinstance(dataset, Dataset)
+        else _load(model, dataset, options)
+    )
     if dataset.is_regression != (model.classes is None):
         raise UserError("The model and the data differ in task: one is regression, one is not.")
     metric = metrics.checked(metric or about["metric"], dataset.is_regression)
@@ -89,29 +95,35 @@ def _evaluate_on(
     trained_on = names.Index(about["sources"])
     sources = [name for name in dataset.rows if trained_on.find(name)]
 
-    def answer(rows: np.ndarray) -> np.ndarray:
-        chunks = []
+    watch = model.watch()
+
+    def answer(rows: np.ndarray) -> Iterator[np.ndarray]:
         with progress.bar("Scoring", len(rows), " examples") as bar:
-            for chunk in model.outputs(dataset.kind.take(rows)):
-                chunks.append(chunk)
+            done = 0
+            for request in model.requests(dataset.kind.take(rows)):
+                yield (chunk := model.answer(request))
+                if watch:
+                    watch.add(request, dataset.domains[rows[done : done + len(chunk)]])
+                done += len(chunk)
                 bar.update(len(chunk))
-        return np.concatenate(chunks)
 
     rows, task = dataset.rows_of(domains), Task(model.classes)
     targets, _ = scoring.score_domains(dataset, rows, sources, answer, task, metric)
+    found = watch.conclude(allow_shift) if watch else {"shift": {}, "notes": []}
     for name, entry in targets.items():
-        known = "source" if name in sources else "held-out"
+        known = "source" if trained_on.find(name) else "held-out"
         entry["role"] = "given" if name == ONLY_DOMAIN and dataset.options.make_domains else known
     config = {"model": str(model.path), "dataset": dataset.name, "target": target}
     return {
         "config": config,
         "metric": metric,
         **metrics.summary(targets, metric),
-        "notes": list(dataset.notes),
+        "shift": found["shift"],
+        "notes": [*dataset.notes, *found["notes"]],
     }
 
 
-def _load(model: Exported, dataset: files.StrPath, given: dict[str, Any]) -> Dataset:
+def _load(model: Exported, dataset: Data, given: dict[str, Any]) -> Dataset:
     """A new site's file need not have the groups that training had."""
     options = _read_options(model, dataset, given)
     with contextlib.suppress(MissingColumnError):
@@ -119,19 +131,23 @@ def _load(model: Exported, dataset: files.StrPath, given: dict[str, Any]) -> Dat
     return data.load(dataset, **options | {"group_column": given.get("group_column")})
 
 
-def _read_options(model: Exported, dataset: files.StrPath, given: dict[str, Any]) -> dict[str, Any]:
+def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict[str, Any]:
     remembered = {
         **model.description["read"],
         "task": "classification" if model.classes else "regression",
         **model.kind.read_options(model.contract),
     }
-    usable = reading.options_for(dataset)
+    if model.classes and "unknown_labels" not in remembered:
+        remembered["unknown_labels"] = [n for n in labels.UNKNOWN_CLASSES if n not in model.classes]
+    usable = {*reading.options_for(dataset), "column_types"}
     return {**{name: value for name, value in remembered.items() if name in usable}, **given}
 
 
 def _spelled_as(dataset: Dataset, classes: list[str]) -> Dataset:
-    """Spells the labels as the model does, where they differ only in letter case."""
+    """Spells the labels as the model does, whatever their letter case, zeros or word for yes."""
     index = names.Index(classes)
     codes, distinct = pd.factorize(dataset.labels)
-    spelled = [index.find(name) or name for name in distinct]
+    flags = {labels.flag(name): name for name in classes} if len(classes) == 2 else {}
+    flags = {} if None in flags else flags
+    spelled = [index.find(name) or flags.get(labels.flag(name), name) for name in distinct]
     return dataclasses.replace(dataset, labels=np.array(spelled, object)[codes])

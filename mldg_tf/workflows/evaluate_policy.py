@@ -62,7 +62,8 @@ def _domains(
     if environment is not None:
         try:
             return rl.GymnasiumDomains(
-                {name: functools.partial(gymnasium.make, environment, **parameters)}
+                {name: functools.partial(gymnasium.make, environment, **parameters)},
+                sort_keys=about["format"] > 1,
             )
         except (gymnasium.error.Error, TypeError, ModuleNotFoundError) as error:
             raise UserError(f"Could not make {environment}: {error}") from error

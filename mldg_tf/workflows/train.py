@@ -10,12 +10,15 @@ import tensorflow as tf
 from mldg_tf import data, files, learners, seeds
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
+from mldg_tf.data.options import split_off
+from mldg_tf.data.reading import Data
 from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError
 from mldg_tf.learners import methods
+from mldg_tf.learners.base import Learner
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.recipe import Recipe
-from mldg_tf.serving import export
+from mldg_tf.serving import export, profiling
 from mldg_tf.study import run_folder
 from mldg_tf.study.executors.watched import Watched
 from mldg_tf.study.folds import make_folds
@@ -29,9 +32,10 @@ _OUTPUTS = ("saved_model", "model.keras", "logs")
 
 
 def train(
-    dataset: Dataset | files.StrPath,
+    dataset: Dataset | Data,
+    network: Any = None,
     *,
-    method: str = "mldg",
+    method: str | Learner = "mldg",
     variant: str | None = None,
     target: str | None = None,
     folds: int | None = None,
@@ -45,7 +49,7 @@ def train(
 ) -> dict[str, Any]:
     """Does what `bin/train` does, and returns the content of `result.json`.
 
-    `dataset` is a `Dataset`, or a name or path for `mldg_tf.data.load`.
+    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes. `network` is the recipe's.
 
     Args:
         method: mldg (the default), erm, pooled or another baseline.
@@ -61,7 +65,8 @@ def train(
         output_dir: Where results go. By default a new folder under runs/.
         overwrite: Whether a finished run there may be replaced.
         on_audit: Gets the audit, before training starts.
-        **recipe: See `mldg_tf.pipeline.recipe.Recipe`. It also takes the arguments of `MLDG`.
+        **recipe: See `mldg_tf.pipeline.recipe.Recipe`. It also takes the arguments of `MLDG`,
+            and the options of `mldg_tf.data.load`.
     """
     seeds.check(seed)
     strategy = replicas.make_strategy(strategy)
@@ -73,12 +78,12 @@ def train(
     name, chosen = learners.resolve(method, variant, **options)
     if target is not None and folds:
         raise UserError("Give `target` or `folds`, not both.")
-    dataset = dataset if isinstance(dataset, Dataset) else data.load(dataset)
-    runner = Runner(dataset, Recipe(**recipe), strategy)
+    dataset = data.reading.given(dataset, split_off(recipe))
+    runner = Runner(dataset, Recipe(network=network, **recipe), strategy)
     final = () if target is None else (dataset.find_domain(target),)
     alone = dataset.options.make_domains and len(dataset.rows) == 1 and folds is None
     estimates = [] if final or alone else make_folds(list(dataset.rows), folds)
-    chosen = dataclasses.replace(chosen, settings=settings)  # type: ignore[type-var]
+    chosen = dataclasses.replace(chosen, settings={**chosen.settings, **settings})  # type: ignore[type-var]
     values = runner.default_settings(chosen)
     runner.check([chosen], [*estimates, final])
     if not replicas.is_chief(strategy):
@@ -86,7 +91,9 @@ def train(
             runner.train(Job(chosen, values, seed, held_out))
         return {}
 
-    path = output_dir or run_folder.default_path(dataset.name, name, *final, fresh=not overwrite)
+    path = output_dir or run_folder.default_path(
+        run_folder.stem(dataset.name), name, *final, fresh=not overwrite
+    )
     folder, audit = RunFolder(path, _OUTPUTS), data.audit(dataset)
     # Workers train in step, so none may skip what an earlier attempt did.
     resumable = not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
@@ -103,6 +110,9 @@ def train(
             "dataset": dataset.name if dataset.name in data.reading.BUILT_IN else None,
             "sources": runner.source_names(final),
             "read": dataset.options.about_content(),
+            "profile": profiling.profile(
+                trained, dataset, dataset.rows_of(runner.source_names(final))
+            ),
         }
         kept = {key: getattr(record, key) for key in ("step", "sources", "curve", "temperature")}
         result = {

@@ -114,3 +114,12 @@ def test_authors_lists(tmp_path, monkeypatch):
         file.write("photo/dog/pic_2.jpg 1\n")
     with pytest.raises(UserError, match=r"both.*photo/dog/pic_2"):
         data.load("pacs", splits_dir=tmp_path)
+
+
+def test_a_file_in_the_hubs_cache_needs_no_network(hub, monkeypatch, empty_cache):
+    monkeypatch.setattr(pacs, "SHA256", hashlib.sha256(PARQUET).hexdigest())
+    data.load("pacs")
+    hub.shutdown()
+    hub.server_close()
+    shutil.rmtree(empty_cache)
+    assert len(data.load("pacs")) == 84

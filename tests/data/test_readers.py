@@ -187,3 +187,13 @@ def test_scores_that_count_up_like_classes_are_not_taken_for_them_unasked():
             data.from_arrays(inputs, scores, site)
     assert len(set(data.from_arrays(x, scores, site, task="classification").labels)) == 101
     assert len(set(data.from_arrays(x, np.eye(101)[scores], site).labels)) == 101
+
+
+def test_an_extra_level_is_passed_over_or_named(folder):
+    clean = data.load(folder)
+    for level in ("Images", "scans"):
+        for domain in clean.rows:
+            shutil.copytree(folder / domain, folder.parent / level / domain / level)
+    assert data.load(folder.parent / "Images").fingerprint == clean.fingerprint
+    with pytest.raises(UserError, match="'scans'"):
+        data.load(folder.parent / "scans")

@@ -57,7 +57,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, name, content
 def test_types_are_the_same_in_every_format_and_chunk_size(tmp_path, monkeypatch):
     clean = load(tmp_path, CSV)
     assert set(clean.inputs["kind"]) == {"red", "green", "007", ""}
-    np.testing.assert_array_equal(clean.inputs["d"], TABLE["d"].astype("float32"))
+    np.testing.assert_array_equal(clean.inputs["d"], TABLE["d"])
     monkeypatch.setattr(table_files, "_CHUNK_CELLS", 7)
     TABLE.to_parquet(tmp_path / "t.parquet")
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
@@ -89,7 +89,7 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     found = load(tmp_path, rows, decimal=".", letter_case="ignore")
     assert (found.inputs["x"].iloc[0], set(found.labels)) == (1234, {"Yes"})
     found = load(tmp_path, rows, decimal=",", letter_case="keep")
-    assert (found.inputs["x"].iloc[0], set(found.labels)) == (np.float32(1.234), {"Yes", "yes"})
+    assert (found.inputs["x"].iloc[0], set(found.labels)) == (1.234, {"Yes", "yes"})
     assert_same(load(tmp_path, CSV.encode("cp1252"), encoding="cp1252"), load(tmp_path, CSV))
 
 
@@ -105,10 +105,13 @@ def test_options_settle_what_is_ambiguous(tmp_path):
         ("x;site;outcome\n1,234;a;b\n", "'1,234' may have a decimal mark"),
         ("x,site,outcome\n1,a,b\n2,a,b\n3o,a,b\n", "'x' holds numbers, but row 4 has '3o'"),
         ("x,site,outcome\n1,a,b\ninf,a,b\n", "row 3 has 'inf'"),
-        ("x,site,outcome\n$1,a,b\n$2,a,b\n", "row 2 has '\\$1'"),
+        ("x,site,outcome\n$1,a,b\n$2,a,b\n€3,a,b\n", "row 4 has '€3'"),
         ("x,site,outcome\n1,a,b\n2,5,a,b\n", "Row 3 .* more cells"),
         ("x,site,outcome\n2,5,1,a,b\n", "Row 2 .* more cells"),
-        ("x;site;outcome\n" + "1;a;b\n" * 600 + "1,234;a;b\n", "row 602 has '1,234'.*decimal"),
+        (
+            "x;site;outcome\n" + "1;a;b\n" * 600 + "1,234;a;b\n",
+            "column 'x', '1,234' may have a decimal",
+        ),
         ("x,site,outcome\n" + "".join(f"1,a,{age}\n" for age in range(18, 90)), "task=regression"),
         ("x,site,outcome\n1,a,Yes\n2,a,yes\n", "letter case"),
         (",".join(map(str, range(5001))) + ",site,outcome\n", "limit of 5,000"),
@@ -162,3 +165,25 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
     path.write_bytes(whole[:cut] + (junk + whole[cut + len(junk) :] if junk else b""))
     with contextlib.suppress(UserError):
         assert 0 < len(data.load(path)) <= 4
+
+
+def test_only_columns_of_numbers_that_are_used_settle_the_decimal_mark(tmp_path):
+    rows = "x;version;site;outcome\n3,125;1.5;a;u\n4,500;1.5;b;v\n"
+    with pytest.raises(UserError, match="decimal"):
+        load(tmp_path, rows, drop_columns=["version"])
+    with pytest.raises(UserError, match=r"'2\.318' may have"):
+        load(tmp_path, "x\tsite\toutcome\n2.318\ta\tu\n812\tb\tv\n", "t.tsv")
+
+
+def test_an_unclosed_quote_is_refused_and_a_cell_of_several_lines_is_not(tmp_path):
+    rows = "x,note,site,outcome\n1,{},a,u\n2,ok,a,v\n3,{},b,u\n"
+    with pytest.raises(UserError, match=r"Row 2 .* quote"):
+        load(tmp_path, rows.format('"oops', '6" nail'))
+    assert len(load(tmp_path, rows.format('"one, two,\nthree, four"', "ok"))) == 3
+
+
+def test_parquet_in_parts_or_with_a_second_suffix(tmp_path):
+    TABLE.to_parquet(tmp_path / "parts", partition_cols=["site"])
+    TABLE.to_parquet(tmp_path / "t.parquet.snappy")
+    for name in ("parts", "t.parquet.snappy"):
+        assert_same(data.load(tmp_path / name, **TABLE_ROLES), load(tmp_path, CSV))

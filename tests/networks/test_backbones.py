@@ -85,3 +85,33 @@ def test_augmentation_varies_by_image_in_training_only_and_compiles_with_xla():
     assert len(np.unique(varied, axis=0)) == 16
     assert 0 <= varied.min() < varied.max() <= 255
     assert abs(varied.mean() - images.numpy().mean()) < 20
+
+
+def preset(folder, backbone):
+    import keras_hub
+
+    backbone.save_to_preset(folder)
+    keras_hub.layers.ImageConverter(scale=1 / 128, offset=-1.0).save_to_preset(folder)
+    return str(folder)
+
+
+def test_other_transformers_are_pooled_rightly_or_refused(tmp_path):
+    from keras_hub import models
+
+    shape, pixels = (32, 32, 3), np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3))
+    swin = models.SwinTransformerBackbone(
+        image_shape=shape, embed_dim=8, depths=(1, 1), num_heads=(1, 1), window_size=2
+    )
+    found = backbones.trunk(preset(tmp_path / "swin", swin), 32)(pixels)
+    np.testing.assert_allclose(found, np.mean(swin(pixels / 128 - 1), axis=1), atol=1e-4)
+    deit = models.DeiTBackbone(shape, (8, 8), 1, 1, 8, 8)
+    tokens, found = (
+        deit(pixels / 128 - 1),
+        backbones.trunk(preset(tmp_path / "deit", deit), 32)(pixels),
+    )
+    np.testing.assert_allclose(found, np.c_[tokens[:, 0], np.mean(tokens[:, 2:], 1)], atol=1e-4)
+    with pytest.raises(mldg_tf.UserError, match="image_size"):
+        backbones.trunk(preset(tmp_path / "vit", models.ViTBackbone(shape, (8, 8), 1, 1, 8, 8)), 48)
+    dinov3 = preset(tmp_path / "v3", models.DINOV3Backbone(8, 5, 8, 2, 8, image_shape=shape))
+    last, whole = (backbones.parts(dinov3, 32, tune)[1] for tune in ("last", "all"))
+    assert 0 < len(last.trainable_weights) < len(whole.trainable_weights)

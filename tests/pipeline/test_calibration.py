@@ -9,14 +9,18 @@ from mldg_tf.pipeline import calibration
 from tests.samples import blobs
 
 
+def error(probabilities, truth):
+    return calibration.error(probabilities.max(axis=1), probabilities.argmax(axis=1) == truth)
+
+
 def test_the_temperature_of_known_logits_is_recovered():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(20_000, 4))
     truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     found = calibration.temperature(3 * logits, truth, np.arange(len(truth)) % 2)
     assert found == pytest.approx(3, rel=0.03)
-    assert calibration.error(softmax(3 * logits, 1), truth) > 0.15
-    assert calibration.error(softmax(3 * logits / found, 1), truth) < 0.015
+    assert error(softmax(3 * logits, 1), truth) > 0.15
+    assert error(softmax(3 * logits / found, 1), truth) < 0.015
 
 
 def test_a_few_right_answers_are_no_ground_for_certainty():
@@ -39,6 +43,4 @@ def test_an_ensemble_exports_as_one_calibrated_model(tmp_path):
     np.testing.assert_allclose(model(x), expected, atol=1e-5)
     scored = mldg_tf.evaluate(tmp_path, dataset, target="site3")["targets"]["site3"]
     assert scored == pytest.approx({**result["targets"]["site3"], "role": "held-out"}, abs=1e-5)
-    assert scored["calibration_error"] == pytest.approx(
-        calibration.error(expected[600:], y[600:]), abs=1e-5
-    )
+    assert scored["calibration_error"] == pytest.approx(error(expected[600:], y[600:]), abs=1e-5)

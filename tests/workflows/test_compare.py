@@ -173,7 +173,7 @@ def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
 def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
     def run(cores):
         monkeypatch.setattr("os.cpu_count", lambda: cores)
-        options = {"methods": ["erm", "pooled"], "seeds": 1, "trials": 2, "steps": 10}
+        options = {"methods": ["erm", "mldg"], "seeds": 1, "trials": 2, "steps": 10}
         mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)
         return {path.name: path.read_text() for path in tmp_path.glob(f"{cores}/runs/*.json")}
 
@@ -205,7 +205,7 @@ def test_recommends_a_better_method_in_the_metrics_direction():
         "baseline": "erm",
         "config": {"selection": "source_validation", "trials": 1},
     }
-    advice = recommend(result, runs, DATASET, {"network": "my net.keras"})
+    advice = recommend(result, runs, METHODS, DATASET, {"network": "my net.keras"})
     assert advice["command"].endswith("--network='my net.keras' --method=mldg --learning_rate=0.01")
 
 

@@ -12,6 +12,7 @@ import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.data.checks import duplicates
 from mldg_tf.pipeline import metrics, preparation
+from mldg_tf.pipeline.trained import Trained
 from mldg_tf.study.folds import make_folds
 from tests import samples
 from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
@@ -122,7 +123,7 @@ def test_regression_on_time_series_in_the_labels_units(tmp_path):
 def test_duplicates_leave_the_score_and_stay_in_the_sources(tmp_path):
     x, y, site = blobs(4)
     copied = x.copy()
-    copied[-6:] = x[:6]
+    copied[-6:] = x[1:7]
     train(data.from_arrays(x, y, site), tmp_path / "a")
     result = train(data.from_arrays(copied, y, site), tmp_path / "b")
     assert_same_model(tmp_path / "a", tmp_path / "b")
@@ -284,7 +285,7 @@ def test_own_normalization_a_bounded_output_and_any_input_scale(scale, offset, t
 def test_a_common_row_is_no_copy():
     x, y, site = blobs(4)
     x[::2] = 0
-    x[-1] = x[1]
+    x[-1], y[-1] = x[1], y[1]
     found = duplicates.copies(
         data.from_arrays(np.tile(x, 8), y, site), np.arange(120), np.arange(120, 160)
     )
@@ -316,3 +317,28 @@ def test_a_tilde_means_home_and_rows_of_gaps_are_predicted(tmp_path, monkeypatch
     (tmp_path / "new.csv").write_text("a,Heart rate,größe,d\n1,2,3,4\nNA,NA,NA,NA\n,,,\n")
     assert mldg_tf.predict("~/run", "~/new.csv", "~/out.csv")["rows"] == 2
     assert (tmp_path / "out.csv").exists()
+
+
+def test_a_copy_has_the_same_label_and_may_have_another_id():
+    frame = table().assign(record_id=np.arange(240))
+    frame.iloc[180:186, :5], frame.loc[183:185, "outcome"] = frame.iloc[:6, :5], "other"
+    found = duplicates.copies(data.load(frame, **TABLE_ROLES), np.arange(180), np.arange(180, 240))
+    assert np.flatnonzero(found).tolist() == [0, 1, 2]
+
+
+def test_a_thousand_codes_each_get_an_input():
+    codes = pd.DataFrame({"code": np.arange(4000) % 1000})
+    dataset = data.from_arrays(
+        codes, np.arange(4000) % 2, np.arange(4000) % 3, categorical_columns="code"
+    )
+    assert dataset.kind.encoded_shape(None) == (1000,)
+
+
+def test_many_classes_are_scored_in_chunks(tmp_path, monkeypatch):
+    sizes, original = [], Trained.answer
+    monkeypatch.setattr(Trained, "answer", lambda *a: sizes.append(len(a[2])) or original(*a))
+    rows = np.arange(8000)
+    x = np.random.default_rng(0).normal(size=(8000, 2))
+    dataset = data.from_arrays(x, rows % 2000, rows // 2000, task="classification")
+    result = train(dataset, tmp_path, target="3", method="erm", steps=1)
+    assert max(sizes) < sum(sizes) == result["targets"]["3"]["examples"] == 2000

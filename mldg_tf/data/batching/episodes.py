@@ -180,5 +180,9 @@ def _check_datasets(datasets: Mapping[Any, tf.data.Dataset]) -> None:
                 "Every domain must be a tf.data set of (x, y) or (x, y, weight), with the same "
                 f"shapes and types. Received: {spec or type(dataset).__name__} for {name!r}"
             )
+        if all(part.shape.rank and part.shape[0] is None for part in tf.nest.flatten(spec)):
+            raise UserError(
+                f"`episodes` needs unbatched sets of a fixed shape. Received: {spec} for {name!r}"
+            )
         if next(iter(dataset), None) is None:
             raise UserError(f"Domain {name!r} has no examples.")

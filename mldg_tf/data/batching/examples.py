@@ -78,7 +78,8 @@ def chunk_size(shape: Sequence[int]) -> int:
 
 def chunked(rows: Any, shape: Sequence[int]) -> list[Any]:
     size = chunk_size(shape)
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    rows = getattr(rows, "iloc", rows) if (count := len(rows)) else rows
+    return [rows[start : start + size] for start in range(0, count, size)]
 
 
 def strata_of(y: Any) -> np.ndarray | None:

@@ -19,5 +19,5 @@ def read(options: ReadOptions) -> Dataset:
     table, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     groups = pd.cut(table.pop("age"), [0, *_AGE_GROUPS.values()], labels=list(_AGE_GROUPS))
     options = options.with_task("regression")
-    inputs = Table(table.astype("float32"), dict.fromkeys(table, Number))
+    inputs = Table(table, dict.fromkeys(table, Number()), table[[]], options)
     return assemble("diabetes", inputs, progression, groups.astype(str), options)

@@ -7,6 +7,7 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet
@@ -103,16 +104,23 @@ def _local_copy(path: Path) -> Path:
 def _download() -> Path:
     import huggingface_hub
 
-    where = {"repo_id": REPOSITORY, "filename": FILE, "repo_type": "dataset", "revision": REVISION}
-    url = huggingface_hub.hf_hub_url(**where)  # type: ignore[arg-type]
+    where: Any = {
+        "repo_id": REPOSITORY,
+        "filename": FILE,
+        "repo_type": "dataset",
+        "revision": REVISION,
+    }
+    url = huggingface_hub.hf_hub_url(**where)
     advice = (
         f"Fetch {url} on any machine, put it in a folder here and pass data_dir=FOLDER. A folder "
         "of the images, as domain/class/image, works too."
     )
     try:
-        # One attempt with a short wait: the download itself retries for much longer.
-        huggingface_hub.get_hf_file_metadata(url, timeout=5)
-        path = Path(huggingface_hub.hf_hub_download(**where))  # type: ignore[call-overload]
+        if not isinstance(found := huggingface_hub.try_to_load_from_cache(**where), str):
+            # One attempt with a short wait: the download itself retries for much longer.
+            huggingface_hub.get_hf_file_metadata(url, timeout=5)
+            found = huggingface_hub.hf_hub_download(**where)
+        path = Path(found)
     # The HTTP client's errors share no base class with those of the hub.
     except Exception as error:
         raise UserError(f"Could not download PACS ({type(error).__name__}). {advice}") from error

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LinearRegression
 
 from mldg_tf import seeds
-from mldg_tf.data import names
+from mldg_tf.data import gaps, names
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.columns.categories import MOST_CATEGORIES
 from mldg_tf.data.dataset import Dataset
+from mldg_tf.data.scaling import Scale
 from mldg_tf.errors import listing
 
 _FEW_EXAMPLES = 50
 _FEW_DOMAINS = 4
+_FEW_VALUES = 10
+_MOST_TERMS = 500
 _SAMPLE = 5_000
 _GIVES_AWAY = 0.97  # The share of the labels' variation that one feature may explain.
 
@@ -77,7 +81,7 @@ def _classes(counts: pd.DataFrame) -> Iterator[str]:
 
 
 def _duplicates(dataset: Dataset) -> Iterator[str]:
-    rows = pd.DataFrame({"digest": dataset.digests, "domain": dataset.domains})
+    rows = pd.DataFrame({"digest": dataset.copy_keys, "domain": dataset.domains})
     common = duplicates.is_common(dataset, np.arange(len(dataset)))
     rows = rows[rows.duplicated("digest", keep=False) & ~common]
     if rows.empty:
@@ -146,12 +150,56 @@ def _features(dataset: Dataset) -> Iterator[str]:
             f"Each of these features gives the label away: {listing(map(repr, telling))}. If it "
             "is not known at prediction time, put it in drop_columns."
         )
-    texts = table.select_dtypes(exclude="number")
-    if wide := [name for name, column in texts.items() if column.nunique() > MOST_CATEGORIES]:
+    numbers = table.select_dtypes("number")
+    if dataset.is_regression and not telling and (parts := _terms_of(labels, numbers)):
         yield (
-            f"Only the {MOST_CATEGORIES} commonest values are used of: {listing(map(repr, wide))}. "
-            "An identifier, a date or free text belongs in drop_columns."
+            f"The label is a weighted sum of these features: {listing(map(repr, parts))}. If they "
+            "are not known at prediction time, put them in drop_columns."
         )
+    texts = table.select_dtypes("category")
+    if wide := [name for name in texts if len(texts[name].cat.categories) > MOST_CATEGORIES]:
+        yield f"Only the {MOST_CATEGORIES:,} commonest values are used of: {listing(wide)}."
+    yield from _by_site(table, dataset.domains[rows])
+
+
+def _terms_of(labels: np.ndarray, numbers: pd.DataFrame) -> list[str]:
+    """Returns the few columns that a linear fit needs, if it is exact."""
+    if not 1 < numbers.shape[1] < min(len(numbers) / 5, _MOST_TERMS):
+        return []
+    x = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
+    fit = LinearRegression().fit(x, labels)
+    return (
+        list(numbers.columns[np.abs(fit.coef_) > 0.01 * labels.std()])
+        if fit.score(x, labels) > 0.9995
+        else []
+    )
+
+
+def _by_site(table: pd.DataFrame, domains: np.ndarray) -> Iterator[str]:
+    """Names columns that a whole domain leaves empty or at 0, and sentinels."""
+    numbers, sizes = table.select_dtypes("number"), pd.Series(domains).value_counts()
+    varied = numbers.loc[:, numbers.nunique() > _FEW_VALUES]
+    blank = {
+        "empty": table.isna()
+        | (table.select_dtypes("category") == "").reindex(columns=table.columns, fill_value=False),
+        "0": varied == 0,
+    }
+    for word, found in blank.items():
+        whole = found.groupby(domains).all().loc[sizes.index[sizes >= _FEW_VALUES]]
+        rare = found.groupby(domains).mean().median() < 0.5
+        if named := [
+            f"[{n!r} in {listing(whole.index[whole[n]], 5)}]"
+            for n in whole.columns[whole.any() & rare]
+        ]:
+            yield f"Some features are {word} in the whole of a domain: {listing(named, 10)}."
+    marked = []
+    for name in numbers.columns[numbers.isin(gaps.SENTINELS).any()]:
+        values = numbers[name].to_numpy(np.float64)
+        if (found := Scale.fitted(values).is_sentinel(values)).any():
+            sites = listing(names.in_order(domains[found]), 5)
+            marked.append(f"[{names.as_text(values[found][0])} in {name!r}, at {sites}]")
+    if marked:
+        yield f"Some numbers seem to mark gaps, and are read as gaps: {listing(marked, 10)}."
 
 
 def _explained(column: pd.Series, labels: np.ndarray) -> float:

@@ -11,9 +11,9 @@ _MOST_CHANCE_MATCHES = 0.01  # The share of new rows that may match a seen one b
 
 
 def copies(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Marks the `scored` rows whose inputs are exactly those of a `seen` row."""
-    originals = dataset.digests[seen][~is_common(dataset, seen)]
-    found = pd.Series(dataset.digests[scored]).isin(originals).to_numpy()
+    """Marks the `scored` rows that are exact copies of a `seen` row."""
+    originals = dataset.copy_keys[seen][~is_common(dataset, seen)]
+    found = pd.Series(dataset.copy_keys[scored]).isin(originals).to_numpy()
     return found & (found.any() and is_distinctive(dataset, seen))
 
 
@@ -35,7 +35,7 @@ def is_common(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """
     if dataset.kind.flat(rows[:1]) is None:
         return np.zeros(len(rows), bool)
-    digests = pd.Series(dataset.digests[rows], rows)
+    digests = pd.Series(dataset.copy_keys[rows], rows)
     often = digests[digests.map(digests.value_counts()) >= _COMMON]
     spread = pd.Series(dataset.domains[often.index], often.index).groupby(often).nunique()
     return digests.isin(spread.index[spread > 1]).to_numpy()

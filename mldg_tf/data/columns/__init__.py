@@ -4,11 +4,14 @@ import pandas as pd
 
 from mldg_tf.data.columns.base import Column
 from mldg_tf.data.columns.categories import Category
-from mldg_tf.data.columns.numbers import Number
+from mldg_tf.data.columns.dates import Date
+from mldg_tf.data.columns.numbers import Flag, Number
+from mldg_tf.data.options import ReadOptions
 
 # A column is of the first type that recognises it.
-TYPES: tuple[type[Column], ...] = (Number, Category)
+TYPES: tuple[type[Column], ...] = (Flag, Date, Number, Category)
+BY_KEY = {kind.key: kind for kind in TYPES}
 
 
-def type_of(cells: pd.Series) -> type[Column]:
-    return next(kind for kind in TYPES if kind.recognises(cells))
+def recognised(cells: pd.Series, options: ReadOptions) -> Column:
+    return next(column for kind in TYPES if (column := kind.recognised(cells, options)))

@@ -1,32 +1,61 @@
 """What a type of column has to say."""
 
-from typing import Any, ClassVar, Protocol
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-Spec = dict[str, Any]  # What was learned of one column from the sources, as JSON can hold it.
+from mldg_tf.data.options import ReadOptions
 
 
-class Column(Protocol):
-    """Turns raw cells into numbers, for training, `predict` and the export alike."""
+@dataclasses.dataclass(frozen=True)
+class Column(abc.ABC):
+    """Turns cells into numbers. Its fields say how they are spelled, and what `fit` learned.
 
-    key: ClassVar[str]  # Its section in a stored encoder.
-    dtype: ClassVar[str]  # Of its input in an export.
+    What a text means is written once, in TensorFlow's string operations, which `parse` runs on a
+    file's cells and an export runs on its inputs. No field may hold a cell.
+    """
 
-    @staticmethod
-    def recognises(cells: pd.Series) -> bool: ...
+    key: ClassVar[str]  # Its name in stored files.
+    # For the check of new input: "number", "time" (new values are normal) or "category".
+    trait: ClassVar[str] = "number"
+    dtype: str = "string"  # Of its input in an export.
 
-    @staticmethod
-    def parse(cells: pd.Series, decimal: str) -> np.ndarray: ...
+    @classmethod
+    @abc.abstractmethod
+    def recognised(cls, cells: pd.Series, options: ReadOptions) -> Self | None:
+        """Returns a column of this type, if the cells are of it."""
 
-    @staticmethod
-    def fit(values: pd.Series, standardize: bool) -> Spec: ...
+    @abc.abstractmethod
+    def parse(self, cells: pd.Series, options: ReadOptions) -> Any:
+        """Returns the values that `Dataset.inputs` holds, or names a cell that has none."""
 
-    @staticmethod
-    def width(spec: Spec) -> int: ...
+    @abc.abstractmethod
+    def fit(self, values: pd.Series, standardize: bool) -> Self:
+        """Learns from the sources' values. Without `standardize`, numbers keep their units."""
 
-    @staticmethod
-    def encode(columns: list[tf.Tensor], specs: list[Spec], standardize: bool) -> list[tf.Tensor]:
-        """Maps all columns of this type, each [N], to blocks [N, width]."""
+    @abc.abstractmethod
+    def argument(self, values: Any) -> np.ndarray:
+        """Spells values as the column's input in an export."""
+
+    @classmethod
+    @abc.abstractmethod
+    def measure(cls, columns: Sequence[Self], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Maps all inputs of this type, each [N], to [N, columns].
+
+        That is NaN for a gap, and else a number's deviations or a category's index, -1 if unseen.
+        """
+
+    @classmethod
+    @abc.abstractmethod
+    def encode(cls, columns: Sequence[Self], inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Maps the same to blocks [N, features]."""
+
+    @classmethod
+    @abc.abstractmethod
+    def owners(cls, columns: Sequence[Self]) -> list[int]:
+        """Returns, for each of those features, the index of its column."""

@@ -1,73 +1,71 @@
 """The layer that turns a table's raw columns into one matrix, inside the exported model."""
 
+import dataclasses
 import keyword
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import keras
-import pandas as pd
 import tensorflow as tf
 
-from mldg_tf.data.columns import TYPES
+from mldg_tf.data.columns import BY_KEY
 from mldg_tf.data.columns.base import Column
 
 _RESERVED = ("self", "inputs", "args", "kwargs")
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf")
-class TableEncoder(keras.layers.Layer):
-    """Maps named raw columns, each of shape [N], to one matrix.
+class ColumnEncoder(keras.layers.Layer):
+    """Maps named inputs, each [N], to one matrix. `types` has each one's `type` and fields."""
 
-    Args:
-        standardize: If false, numbers keep their units, and gaps set no flag.
-        **kwargs: Under each type's key, the spec of each input, with its `column` name.
-    """
-
-    def __init__(self, standardize: bool = True, **kwargs: Any):
-        sections = {kind: kwargs.pop(kind.key, {}) for kind in TYPES}
-        super().__init__(**kwargs)
-        # A closure keeps Keras from wrapping thousands of entries for tracking.
-        self._sections = lambda: sections
-        self.supports_jit, self.standardize = False, standardize
+    def __init__(self, types: Mapping[str, Mapping[str, Any]], **kwargs: Any):
+        super().__init__(**{"autocast": False, **kwargs})
+        groups: dict[type[Column], dict[str, Column]] = {}
+        for name, fields in types.items():
+            kind, own = BY_KEY[fields["type"]], {k: v for k, v in fields.items() if k != "type"}
+            groups.setdefault(kind, {})[name] = kind(**own)
+        # Closures keep Keras from wrapping thousands of entries for tracking.
+        self.types, self._groups = lambda: types, lambda: groups.items()
+        self.supports_jit = False
 
     @classmethod
-    def fitted(
-        cls, table: pd.DataFrame, types: Mapping[str, type[Column]], rows: Any, standardize: bool
-    ) -> Self:
-        """Learns means, scales and vocabularies from these rows alone."""
-        sections: dict[str, Any] = {kind.key: {} for kind in TYPES}
-        for name, column in zip(_input_names(table), table, strict=True):
-            spec = types[column].fit(table[column].iloc[rows], standardize)
-            sections[types[column].key][name] = {"column": column, **spec}
-        return cls(standardize, name="encode-table", **sections)
+    def of(cls, columns: Mapping[str, Column]) -> Self:
+        types = {name: {"type": c.key, **dataclasses.asdict(c)} for name, c in columns.items()}
+        return cls(types, name="encode-table")
+
+    def columns(self) -> dict[str, Column]:
+        """Returns each input's column, in the order that `measure` has."""
+        return {name: column for _, group in self._groups() for name, column in group.items()}
+
+    def owners(self) -> list[str]:
+        """Returns the input that each feature comes from."""
+        owners: list[str] = []
+        for kind, group in self._groups():
+            owners += map(list(group).__getitem__, kind.owners(list(group.values())))
+        return owners
 
     def inputs(self) -> dict[str, keras.KerasTensor]:
-        types = {name: kind.dtype for kind, specs in self._sections().items() for name in specs}
-        return {name: keras.Input((), dtype=dtype, name=name) for name, dtype in types.items()}
+        return {n: keras.Input((), dtype=c.dtype, name=n) for n, c in self.columns().items()}
 
-    def columns(self) -> dict[str, str]:
-        """Maps each input's name to the name of its column."""
-        return {n: spec["column"] for s in self._sections().values() for n, spec in s.items()}
+    def measure(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        each = (k.measure([*g.values()], [inputs[n] for n in g]) for k, g in self._groups())
+        return tf.concat(list(each), axis=1)
 
-    def call(self, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        parts = []
-        for kind, specs in self._sections().items():
-            if specs:
-                own = [columns[name] for name in specs]
-                parts += kind.encode(own, list(specs.values()), self.standardize)
-        return tf.concat([tf.cast(part, tf.float32) for part in parts], axis=1)
+    def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        each = (k.encode([*g.values()], [inputs[n] for n in g]) for k, g in self._groups())
+        return tf.concat(
+            [tf.cast(block, tf.float32) for blocks in each for block in blocks], axis=1
+        )
 
-    def compute_output_spec(self, columns: Any) -> keras.KerasTensor:
-        widths = (sum(map(kind.width, s.values())) for kind, s in self._sections().items())
-        return keras.KerasTensor((None, sum(widths)), "float32")
+    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
+        return keras.KerasTensor((None, len(self.owners())), "float32")
 
     def get_config(self) -> dict[str, Any]:
-        sections = {kind.key: specs for kind, specs in self._sections().items()}
-        return {**super().get_config(), **sections, "standardize": self.standardize}
+        return {**super().get_config(), "types": self.types()}
 
 
-def _input_names(columns: Iterable[str]) -> list[str]:
+def input_names(columns: Iterable[str]) -> list[str]:
     """Spells column names as the identifiers that a SavedModel signature allows."""
     names: dict[str, str] = {}
     for column in columns:

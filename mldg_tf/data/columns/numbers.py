@@ -1,124 +1,177 @@
-"""Numbers as they are written in tables."""
+"""Columns of numbers, and of flags."""
 
-import re
-from collections.abc import Iterable
-from pathlib import Path
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mldg_tf.data import gaps, names
-from mldg_tf.data.columns.base import Column, Spec
-from mldg_tf.errors import UserError
+from mldg_tf.data import gaps, scaling
+from mldg_tf.data.columns import cells as text
+from mldg_tf.data.columns import numerals
+from mldg_tf.data.columns.base import Column
+from mldg_tf.data.options import ReadOptions
+from mldg_tf.data.scaling import Scale
 
-_MOST_DEVIATIONS = 1e4  # Keeps a wild value from overflowing the network.
-# Digits with at most signs, separators and a unit around them, such as "$1,200" or "12 %".
-_NUMBER_LIKE = re.compile(
-    r"[(<>]?[-+\u2212]?[$€£]? ?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?|[-+]?inf"
+_FEW = 20  # With no more distinct values, "1st" and "2nd" or "<30" and ">30" are categories.
+_MOST_ROUNDING = 1e-3  # In deviations. If float32 loses more, the input is float64.
+_ADVICE = (
+    "Correct the cell, pass `decimal`, or name the column in categorical_columns or drop_columns."
 )
-_DATE = re.compile(r"\d{1,4}\.\d{1,2}\.\d{1,4}")
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
 
 
-def decimal_mark(cells: Iterable[str], separator: str, path: Path) -> str:
-    """Tells "." from "," by the numbers that can be read in only one way. "" if there are none."""
-    certain, doubtful = {".": 0, ",": 0}, {}
-    for cell in cells:
-        if match := re.fullmatch(r"[-+]?[\d.,]*\d([.,])\d+([eE][-+]?\d+)?", cell.strip()):
-            if re.fullmatch(_GROUPED.format(re.escape(match[1])), match[0]):
-                doubtful[match[1]] = match[0]
-            elif not _DATE.fullmatch(match[0]):
-                certain[match[1]] += 1
-    if any(certain.values()):
-        return max(certain, key=lambda mark: certain[mark])
-    if example := doubtful.get(",") or (separator == ";" and doubtful.get(".")):
-        raise UserError(
-            f"In {path}, {example!r} may have a decimal mark or a thousands separator. Pass "
-            "decimal=. or decimal=, to say which mark the file uses for decimals."
-        )
-    return ""
-
-
-def to_numbers(column: pd.Series, decimal: str = ".") -> pd.Series:
-    """Converts a column to float64, with NaN for gaps, or names a cell that is no number."""
-    values = column
-    if not pd.api.types.is_numeric_dtype(column):
-        codes, distinct = pd.factorize(column, use_na_sentinel=False)
-        parsed = [_number(cell, decimal) for cell in distinct]
-        values = pd.Series(np.array(parsed, np.float64)[codes], column.index, name=column.name)
-    values = values.astype(np.float64)
-    wrong = np.abs(values.to_numpy()) > np.finfo(np.float32).max
-    if wrong.any():
-        raise UserError(
-            f"Column {column.name!r} holds numbers, but row {column.index[wrong][0]} has "
-            f"{str(column[wrong].iloc[0])!r}. Correct the cell, pass `decimal`, or name the "
-            "column in categorical_columns or drop_columns."
-        )
-    return values
-
-
-def _number(cell: object, decimal: str) -> float:
-    """Returns NaN for a gap, and infinity for what is no number."""
-    if isinstance(cell, int | float):
-        return cell
-    text = "" if pd.isna(cell) else " ".join(str(cell).split()).replace("\u2212", "-")
-    if text.casefold() in gaps.KEYS:
-        return np.nan
-    thousands = {".": "[, ']", ",": "[. ']", "": "[ ']"}[decimal]
-    whole, mark, fraction = text.partition(decimal or ".")
-    if re.fullmatch(_GROUPED.format(thousands), whole):
-        whole = re.sub(thousands, "", whole)
-    number = whole + ("." if mark else "") + fraction
-    plain = re.fullmatch(r"[-+]?\d*([eE][-+]?\d+)?", whole) and "_" not in fraction
-    try:
-        return float(number) if plain else np.inf
-    except ValueError:
-        return np.inf
-
-
+@dataclasses.dataclass(frozen=True)
 class Number(Column):
-    """A number is standardised. A gap takes the mean, and sets a flag if the sources had any."""
+    """A number is scaled and bounded. A gap takes the centre, and is marked if the sources had any.
 
-    key, dtype = "numeric", "float32"
+    An export takes floats, or text if the training table's cells had units or a limit's sign.
+    """
 
-    @staticmethod
-    def recognises(column: pd.Series) -> bool:
-        """Whether most of the cells that are not missing are written like numbers."""
-        if pd.api.types.is_numeric_dtype(column):
-            return not pd.api.types.is_bool_dtype(column)
-        counts = pd.Series(names.texts(column)).value_counts()
-        counts = counts[[text.casefold() not in gaps.KEYS for text in counts.index]]
-        like = [bool(_NUMBER_LIKE.fullmatch(t)) and not _DATE.fullmatch(t) for t in counts.index]
-        return counts.empty or counts[like].sum() > counts.sum() / 2
+    key = "number"
+    dtype: str = "float32"
+    unit: str = ""
+    decimal: str = "."
+    is_flag: bool = False  # Whether words such as "yes" count as 1 and 0.
+    scale: Sequence[float] = ()  # The fields of a `Scale`.
+    has_gaps: bool = False
+    keeps_units: bool = False
 
-    @staticmethod
-    def parse(cells: pd.Series, decimal: str) -> np.ndarray:
-        return to_numbers(cells, decimal).to_numpy(np.float32)
-
-    @staticmethod
-    def fit(values: pd.Series, standardize: bool) -> Spec:
-        known = values.dropna().to_numpy(np.float64)
-        varies = len(known) > 0 and known.min() < known.max()
-        return {
-            "mean": float(known.mean()) if len(known) else 0.0,
-            # A constant column taught the network nothing, so it is silenced.
-            "scale": float(1 / known.std()) if varies else 0.0,
-            "has_gaps": standardize and len(known) < len(values),
-        }
-
-    @staticmethod
-    def width(spec: Spec) -> int:
-        return 1 + spec["has_gaps"]
-
-    @staticmethod
-    def encode(columns: list[tf.Tensor], specs: list[Spec], standardize: bool) -> list[tf.Tensor]:
-        mean, scale, has_gaps = (
-            np.array([spec[key] for spec in specs], np.float32)
-            for key in ("mean", "scale", "has_gaps")
+    @classmethod
+    def recognised(cls, cells: pd.Series, options: ReadOptions) -> Self | None:
+        if is_plain(cells):
+            return cls()
+        texts, counts = text.sample(cells, gaps.AMONG_NUMBERS)
+        like = numerals.looks_like(texts).numpy()
+        if (
+            len(counts)
+            and counts[like].sum() <= counts.sum() / 2
+            and (like.mean() < 0.8 or like.sum() < 10)
+        ):
+            return None
+        units = pd.Series(counts[like]).groupby(numerals.units(texts).numpy()[like]).sum()
+        limits = text.matches(texts, f"{numerals.LIMIT}.*").numpy()
+        named = (
+            units[[bool(name) for name in units.index]]
+            .sort_values(ascending=False)
+            .rename(bytes.decode)
         )
-        missing = tf.math.is_nan(values := tf.stack(columns, axis=1))
-        values = tf.where(missing, mean, values)
-        if standardize:
-            values = tf.clip_by_value((values - mean) * scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        return [values, tf.gather(missing, np.flatnonzero(has_gaps), axis=1)]
+        usual = text.matches(
+            tf.constant(list(named.index), tf.string), numerals.USUAL_UNITS
+        ).numpy()
+        if len(counts) <= _FEW and (
+            2 * limits.sum() > len(limits) or (len(named) > 1 and not usual.any())
+        ):
+            return None
+        # A rare letter after a number is a slip, which `parse` will name.
+        unit = (
+            named.index[0] if len(named) and (usual[0] or 2 * named.iloc[0] > units.sum()) else ""
+        )
+        dtype = "string" if unit or limits.any() else "float32"
+        return cls(dtype, unit, _decimal(cells, options) or ".")
+
+    def parse(self, cells: pd.Series, options: ReadOptions) -> np.ndarray:
+        if is_plain(cells) or pd.api.types.is_bool_dtype(cells):
+            values = cells.to_numpy(np.float64, na_value=np.nan)
+        else:
+            # A workbook's column can hold numbers beside text.
+            typed = (
+                cells.map(type).isin([int, float]).to_numpy() if cells.dtype == object else False
+            )
+            texts, codes = text.distinct(written := cells.mask(typed | np.zeros(len(cells), bool)))
+            values = self.read(texts, _decimal(written, options)).numpy()[codes]
+            if np.any(typed):
+                values[typed] = cells[typed].to_numpy(np.float64)
+            percent = (numerals.units(texts) == "%").numpy()[codes]
+            if percent.any():
+                advice = "Write all of them with the sign, or none."
+                text.check(cells, ~percent & (np.abs(values) > 1), "percents", advice)
+        holds = f"numbers in {self.unit}" if self.unit else "numbers"
+        text.check(cells, np.abs(values) > np.finfo(np.float32).max, holds, _ADVICE)
+        return values
+
+    def read(self, texts: tf.Tensor, decimal: str | None = None) -> tf.Tensor:
+        mark = self.decimal if decimal is None else decimal
+        return numerals.read(texts, mark, self.unit, self.is_flag)
+
+    def fit(self, values: pd.Series, standardize: bool) -> Self:
+        x = values.to_numpy(np.float64)
+        known, scale = x[~np.isnan(x)], Scale.fitted(x)
+        rounding = np.abs(known - known.astype(np.float32)).max(initial=0) * scale.factor
+        if not standardize:
+            scale = Scale(float(known.mean()) if len(known) else 0.0, scale.factor)
+        return dataclasses.replace(
+            self,
+            dtype="float64"
+            if self.dtype == "float32" and rounding > _MOST_ROUNDING
+            else self.dtype,
+            is_flag=bool(np.isin(known[~scale.is_sentinel(known)], (0, 1)).all()),
+            scale=dataclasses.astuple(scale),
+            has_gaps=standardize and bool(len(known) < len(x) or scale.is_sentinel(known).any()),
+            keeps_units=not standardize,
+        )
+
+    def argument(self, values: Any) -> np.ndarray:
+        if self.dtype != "string":
+            return np.asarray(values, self.dtype)
+        codes, distinct = pd.factorize(np.asarray(values), use_na_sentinel=False)
+        return np.array([repr(v).replace(".", self.decimal) for v in distinct.tolist()], object)[
+            codes
+        ]
+
+    @classmethod
+    def measure(cls, columns: Sequence[Self], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        return scaling.deviations(cls.values(columns, inputs), [Scale(*c.scale) for c in columns])
+
+    @classmethod
+    def values(cls, columns: Sequence[Self], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        if all(tensor.dtype == tf.float32 for tensor in inputs):
+            return tf.stack(inputs, axis=1)
+        each = (
+            text.in_graph(c.read, x, f"{c.key}s")
+            if x.dtype == tf.string
+            else tf.cast(x, tf.float64)
+            for c, x in zip(columns, inputs, strict=True)
+        )
+        return tf.stack(list(each), axis=1)
+
+    @classmethod
+    def encode(cls, columns: Sequence[Self], inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        scales = [Scale(*column.scale) for column in columns]
+        if columns[0].keeps_units:
+            x = tf.cast(cls.values(columns, inputs), tf.float32)
+            return [tf.where(tf.math.is_nan(x), [scale.centre for scale in scales], x)]
+        z, marked = cls.measure(columns, inputs), np.flatnonzero([c.has_gaps for c in columns])
+        return [scaling.bounded(z, scales), tf.math.is_nan(tf.gather(z, marked, axis=1))]
+
+    @classmethod
+    def owners(cls, columns: Sequence[Self]) -> list[int]:
+        return [*range(len(columns)), *(i for i, column in enumerate(columns) if column.has_gaps)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag(Number):
+    """Yes and no in words, which count exactly as 1 and 0 would. It is stored as a number."""
+
+    @classmethod
+    def recognised(cls, cells: pd.Series, options: ReadOptions) -> Self | None:
+        if is_plain(cells):
+            return None
+        texts, _ = text.sample(cells, gaps.AMONG_NUMBERS)
+        true, false = (
+            text.among(texts, words).numpy() for words in (numerals.TRUE, numerals.FALSE)
+        )
+        in_words = not numerals.looks_like(texts).numpy().all()
+        both = (true.any() and false.any()) or pd.api.types.is_bool_dtype(cells)
+        return cls("string", is_flag=True) if in_words and both and (true | false).all() else None
+
+
+def is_plain(cells: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells)
+
+
+def _decimal(cells: pd.Series, options: ReadOptions) -> str:
+    """The file's mark, or else the one that the column's own text shows."""
+    written = [cell for cell in pd.unique(cells)[: text.SAMPLE] if isinstance(cell, str)]
+    return options.decimal or numerals.decimal_mark([written], ",", f"column {cells.name!r}")

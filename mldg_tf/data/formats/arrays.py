@@ -29,6 +29,13 @@ def open_npz(path: Path, needed: list[str], optional: list[str]) -> dict[str, np
 
 def checked_array(x: Any) -> np.ndarray:
     """Returns finite float32 inputs with at least two axes."""
+    if isinstance(x, dict) or (
+        isinstance(x, list | tuple) and 1 < len(x) < 5 and all(np.ndim(a) and len(a) > 4 for a in x)
+    ):
+        raise UserError(
+            f"`x` must be one array or one frame, with a row for each example. Received: {len(x)} "
+            "arrays. For a network with several inputs, call `fit` on `mldg_tf.MLDG`."
+        )
     x = np.atleast_1d(x)
     if x.dtype.kind not in "buif" or not x.size:
         raise UserError(f"`x` must hold numbers. Received: {x.dtype} of shape {x.shape}")

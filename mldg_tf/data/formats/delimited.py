@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import fsspec
 import pandas as pd
 
 from mldg_tf.data import gaps
-from mldg_tf.data.columns import numbers
+from mldg_tf.data.columns import numerals
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
 
@@ -38,14 +39,21 @@ class Delimited:
         self._mark = max(parsed, key=lambda m: (headers[m][0], len(parsed[m][headers[m][1]])))
         self._skipped = headers[self._mark][1] + 1
         self.header, *body = parsed[self._mark][self._skipped - 1 :]
-        cells = itertools.chain.from_iterable(body)
-        self.decimal = options.decimal or numbers.decimal_mark(cells, self._mark, path)
+        self._body = body
         # Rows may end in separators that the header lacks. One more column catches extra cells.
         padded = [len(row) for row in body if not any(row[len(self.header) :])]
         self._width = max([len(self.header), *padded]) + 1
 
-    def read(self, rows: int, text_columns: list[int]) -> Iterator[pd.DataFrame]:
-        columns = range(self._width)
+    def decimal_mark(self, columns: list[int]) -> str:
+        """Returns the mark that the first rows of these columns show, if any."""
+        cells = ([row[i] for row in self._body if i < len(row)] for i in columns)
+        return numerals.decimal_mark(cells, self._mark, self._path)
+
+    def read(
+        self, rows: int, text_columns: list[int], decimal: str | None
+    ) -> Iterator[pd.DataFrame]:
+        columns, markers = range(self._width), gaps.spellings(gaps.AMONG_NUMBERS)
+        as_written = {0, *text_columns}
         with self._open() as file:
             lines = io.TextIOWrapper(file, encoding=self._encoding)
             above = itertools.islice(csv.reader(lines, delimiter=self._mark), self._skipped)
@@ -53,22 +61,33 @@ class Delimited:
             for chunk in pd.read_csv(
                 lines,
                 sep=self._mark,
-                decimal=self.decimal or ".",
+                decimal=decimal or ".",
                 header=None,
                 names=columns,
                 dtype=dict.fromkeys(text_columns, str),
                 keep_default_na=False,
                 # The first column keeps its markers, so that a row of them is not taken for blank.
-                na_values={
-                    i: [""] if i in (0, *text_columns) else gaps.AMONG_NUMBERS for i in columns
-                },
+                na_values={i: [""] if i in as_written else markers for i in columns},
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 chunksize=rows,
                 low_memory=False,
             ):
+                self._check_quotes(chunk)
                 self._check_widths(chunk)
                 yield chunk.set_axis(chunk.index + self._skipped + 1)
+
+    def _check_quotes(self, chunk: pd.DataFrame) -> None:
+        """A quote that is never closed makes one cell of all the rows up to the next quote."""
+        separator = re.escape(self._mark) + "(?! )" * (self._mark in ",;")  # Prose has a space.
+        for _, column in chunk.select_dtypes("str").items():
+            for row, cell in column[column.str.contains("\n", regex=False, na=False)].items():
+                each = len(re.findall(separator, cell)) / cell.count("\n")
+                if each >= (len(self.header) - 1) * (0.7 if cell.count("\n") > 2 else 1) > 0:
+                    raise UserError(
+                        f"Row {row + self._skipped + 1} of {self._path} opens a quote that takes "
+                        "in the rows after it. Close that quote, or remove it."
+                    )
 
     def _check_widths(self, chunk: pd.DataFrame) -> None:
         # pandas takes the surplus of a long first row for an index.

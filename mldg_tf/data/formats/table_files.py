@@ -2,21 +2,24 @@
 
 import collections
 import csv
+import dataclasses
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
-import pyarrow.parquet
+import pyarrow.dataset
 
 from mldg_tf.data import names
 from mldg_tf.data.formats.delimited import Delimited
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import MissingColumnError, UserError, listing
+
+Source: TypeAlias = Path | pd.DataFrame
 
 MOST_COLUMNS = 5_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
@@ -36,33 +39,47 @@ _UNREADABLE = (
 )
 
 
-def is_table(path: Path) -> bool:
-    return any(suffix.lower() in SUFFIXES for suffix in path.suffixes[-2:])
+def is_table(source: Source) -> bool:
+    return (
+        isinstance(source, pd.DataFrame)
+        or _is_parquet(source)
+        or (source.is_file() and any(suffix.lower() in SUFFIXES for suffix in source.suffixes[-2:]))
+    )
+
+
+def _is_parquet(path: Path) -> bool:
+    """Pandas also writes `df.parquet.gzip`, and a folder of parts."""
+    if path.is_dir():
+        first = next((f for f in path.rglob("[!._]*") if f.is_file()), None)
+        return first is not None and _is_parquet(first)
+    return path.is_file() and any(s.lower() in (".parquet", ".pq") for s in path.suffixes[-2:])
 
 
 class TableFile:
-    """A table whose header is the first row that has the `expected` columns.
+    """A table whose header is the first row that has the `expected` columns, or a data frame.
 
     Attributes:
         columns: The cleaned names, with "" for a column that has none.
-        decimal: The decimal mark of numbers that are written as text, or "" if unknown.
+        options: How to read its cells. `settle_decimal` adds the mark that the file shows.
     """
 
     _read: Callable[[int, list[int]], Iterator[pd.DataFrame]]
 
-    def __init__(self, path: Path, expected: Sequence[str], options: ReadOptions):
-        self.path, self.decimal = path, options.decimal or "."
-        self._expected = {names.key(name) for name in expected}
-        suffix = path.suffix.lower()
-        self._has_blank_rows = suffix not in (".parquet", ".pq")
+    def __init__(self, source: Source, expected: Sequence[str], options: ReadOptions):
+        path = self.path = Path("the data frame") if isinstance(source, pd.DataFrame) else source
+        self.options, self._expected = options, {names.key(name) for name in expected}
+        self._text, self._has_blank_rows = None, False
         try:
-            if suffix in (".parquet", ".pq"):
+            if isinstance(source, pd.DataFrame):
+                header = self._open_frame(source, source.columns)
+            elif _is_parquet(path):
                 header = self._open_parquet()
-            elif suffix in (".xlsx", ".xlsm"):
-                header = self._open_workbook(options.sheet)
+            elif path.suffix.lower() in (".xlsx", ".xlsm"):
+                header, self._has_blank_rows = self._open_workbook(options.sheet), True
             else:
-                text = Delimited(path, self._header_row, options)
-                header, self.decimal, self._read = text.header, text.decimal, text.read
+                self._text = text = Delimited(path, self._header_row, options)
+                header, self._has_blank_rows = text.header, True
+                self._read = lambda rows, written: text.read(rows, written, self.options.decimal)
         except _UNREADABLE as error:
             raise self._unreadable(error) from error
         self.columns = [names.as_text(name) for name in header]
@@ -84,12 +101,28 @@ class TableFile:
             )
         return found
 
+    def id_columns(self, remembered: Mapping[str, Any]) -> list[str]:
+        """Returns the `id_column` that is asked for, or else that of training if it is here."""
+        if self.options.id_column:
+            return [self.find(self.options.id_column)]
+        return list(filter(None, [self.index.find(remembered.get("id_column"))]))
+
+    def settle_decimal(self, columns: Collection[str]) -> None:
+        """Only the columns that may hold numbers have a say in the decimal mark."""
+        if self._text and not self.options.decimal:
+            mark = self._text.decimal_mark(self._positions(columns))
+            self.options = dataclasses.replace(self.options, decimal=mark or None)
+
+    def _positions(self, columns: Collection[str]) -> list[int]:
+        wanted = set(columns)
+        return [index for index, name in enumerate(self.columns) if name in wanted]
+
     def chunks(self, text_columns: Collection[str] = ()) -> Iterator[pd.DataFrame]:
         """Yields the named columns of the rows that are not blank, indexed by row number."""
         rows = max(1, _CHUNK_CELLS // len(self.columns))
         named = [index for index, name in enumerate(self.columns) if name]
         try:
-            for chunk in self._read(rows, [self.columns.index(name) for name in text_columns]):
+            for chunk in self._read(rows, self._positions(text_columns)):
                 chunk = chunk.iloc[:, named].set_axis([self.columns[i] for i in named], axis=1)
                 yield chunk[~_blank_rows(chunk)] if self._has_blank_rows else chunk
         except _UNREADABLE as error:
@@ -112,17 +145,17 @@ class TableFile:
         return found, -position
 
     def _open_parquet(self) -> list[str]:
-        file = pyarrow.parquet.ParquetFile(self.path)
+        file = pyarrow.dataset.dataset(self.path, format="parquet", partitioning="hive")
 
         def read(rows: int, _: list[int]) -> Iterator[pd.DataFrame]:
             first = 1
-            for batch in file.iter_batches(rows):
+            for batch in file.to_batches(batch_size=rows, batch_readahead=1, fragment_readahead=1):
                 chunk = batch.to_pandas(ignore_metadata=True)
                 yield chunk.set_axis(range(first, first + len(chunk)))
                 first += len(chunk)
 
         self._read = read
-        return [re.sub(r"^__index_level_\d+__$", "", name) for name in file.schema_arrow.names]
+        return [re.sub(r"^__index_level_\d+__$", "", name) for name in file.schema.names]
 
     def _open_workbook(self, sheet: str | None) -> list[Any]:
         try:
@@ -143,8 +176,11 @@ class TableFile:
             )
         cells, header = sheets[best[0]], headers[best[0]][1]
         body = cells.iloc[header + 1 :].set_axis(range(header + 2, len(cells) + 1)).infer_objects()
+        return self._open_frame(body, cells.iloc[header])
+
+    def _open_frame(self, body: pd.DataFrame, header: Any) -> list[Any]:
         self._read = lambda rows, _: (body.iloc[i : i + rows] for i in range(0, len(body), rows))
-        return cells.iloc[header].tolist()
+        return list(header)
 
 
 def _blank_rows(chunk: pd.DataFrame) -> Any:

@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import keras
@@ -34,7 +34,30 @@ class Contract:
     """What an export says of its inputs: its description, and its default signature's specs."""
 
     description: Mapping[str, Any]
-    specs: Mapping[str, tf.TensorSpec]
+    specs: Mapping[str, tf.TensorSpec] = dataclasses.field(default_factory=dict)
+
+    @property
+    def chunk_shape(self) -> tuple[int]:
+        """The most values that one example has on its way through the model."""
+        about = self.description
+        sizes = (
+            math.prod(about["input_shape"]),
+            about.get("features", 0),
+            len(about["classes"] or ()),
+        )
+        return (max(sizes),)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gauge:
+    """Measures a request's arguments as [N, columns], in the manner of `Column.measure`.
+
+    `traits` has each column's, by its name. `owners` has the column of each encoded feature.
+    """
+
+    traits: Mapping[str, str]
+    owners: Sequence[str]
+    measure: Callable[[Mapping[str, Any]], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +68,7 @@ class Request:
     signature: str = "serving_default"
     names: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     errors: Sequence[str] = ()
+    domains: np.ndarray | None = None
 
 
 class Kind(abc.ABC):
@@ -100,8 +124,13 @@ class Kind(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def requests_at(source: Path, export: Contract, options: ReadOptions) -> Iterator[Request]:
+    def requests_at(source: Any, export: Contract, options: ReadOptions) -> Iterator[Request]:
         """Yields what a user's unlabelled files hold as calls of an export."""
+
+    @staticmethod
+    def gauge(export: Contract) -> Gauge | None:
+        """Returns what compares new input with the sources, if there is such a thing."""
+        return None
 
     @staticmethod
     def read_options(export: Contract) -> dict[str, Any]:

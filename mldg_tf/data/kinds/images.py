@@ -1,5 +1,6 @@
 """Image files, which are read only when needed."""
 
+import dataclasses
 import functools
 import glob
 import os
@@ -13,12 +14,12 @@ import tensorflow as tf
 
 from mldg_tf import files
 from mldg_tf.data import cache
-from mldg_tf.data.batching.examples import chunk_size
+from mldg_tf.data.batching.examples import chunk_size, chunked
 from mldg_tf.data.formats import image_hashes, images, table_files, walking
 from mldg_tf.data.kinds.array import Array
 from mldg_tf.data.kinds.base import Contract, Kind, Request
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.errors import UserError
+from mldg_tf.errors import UserError, wrong_source
 from mldg_tf.networks import pixels
 
 
@@ -66,7 +67,9 @@ class Images(Kind):
     def stored(self, digests: np.ndarray, image_size: int | None) -> Array:
         key, shape = files.fingerprint(digests.tobytes(), image_size, None), self.shape(image_size)
         read = functools.partial(self.pixels, shape[0], chunk_size(shape))
-        return Array(cache.array(key, (len(self), *shape), "float16", read, "Reading images"))
+        return Array(
+            cache.array(key, (len(self), *shape), "float16", read, "Reading images"), tame=True
+        )
 
     @staticmethod
     def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
@@ -98,21 +101,31 @@ class Images(Kind):
             except images.UnreadableImageError as error:
                 return name, np.zeros(shape, np.float16), str(error)
 
-        for chunk in images.in_chunks(read, range(len(self)), chunk_size(shape)):
+        for chunk in images.in_chunks(read, range(len(self)), chunk_size(export.chunk_shape)):
             paths, squares, errors = zip(*chunk, strict=True)
             yield Request(
                 {"pixels": np.array(squares, np.float32)}, "pixels", {"file": paths}, errors
             )
 
     @staticmethod
-    def requests_at(source: Path, export: Contract, options: ReadOptions) -> Iterator[Request]:
-        if source.is_file() and table_files.is_table(source):
+    def requests_at(source: Any, export: Contract, options: ReadOptions) -> Iterator[Request]:
+        if not isinstance(source, Path):
+            raise wrong_source("image files", source)
+        if table_files.is_table(source):
             column = options.image_column or export.description["read"].get("image_column")
             if column is None:
                 raise UserError("The model takes images. For a table of paths, pass image_column.")
             file = table_files.TableFile(source, [column], options)
-            cells = [chunk[file.find(column)] for chunk in file.chunks([file.find(column)])]
-            return Images.listed(pd.concat(cells or [pd.Series()]), source.parent).requests(export)
+            carried = file.id_columns(export.description["read"])
+            wanted = [column := file.find(column), *carried]
+            table = pd.concat(
+                [c[wanted] for c in file.chunks(wanted)] or [pd.DataFrame(columns=wanted)]
+            )
+            requests = Images.listed(table[column], source.parent).requests(export)
+            parts = zip(chunked(table[carried], export.chunk_shape), requests, strict=True)
+            return (
+                dataclasses.replace(r, names={**r.names, **ids.to_dict("list")}) for ids, r in parts
+            )
         if source.is_dir():
             paths = [
                 str(source / p) for p in walking.files_under(source) if walking.is_image_name(p)

@@ -1,52 +1,86 @@
 """A table, each of whose columns has a type."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mldg_tf.data import columns, names
+from mldg_tf.data import names
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.data.columns.encoder import TableEncoder
+from mldg_tf.data.columns import Category, Column, Number, format1
+from mldg_tf.data.columns.encoder import ColumnEncoder, input_names
 from mldg_tf.data.formats import table_files
-from mldg_tf.data.kinds.base import Contract, Encoder, Kind, Request
+from mldg_tf.data.kinds.base import Contract, Encoder, Gauge, Kind, Request
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, listing, wrong_source
 
+_NOISY_BITS = np.uint64(8)  # Of a float64, in which two parsers of the same digits can differ.
+
 
 class Table(Kind):
+    """`types` has the columns that are inputs, so it leaves identifiers out.
+
+    `written` keeps the cells that were text, since an export may read them as another type.
+    """
+
     name, default_backbone = "table", "mlp"
 
-    def __init__(self, values: pd.DataFrame, types: Mapping[str, type[columns.Column]]):
-        self.values, self.types = values, types
+    def __init__(
+        self,
+        values: pd.DataFrame,
+        types: Mapping[str, Column],
+        written: pd.DataFrame,
+        options: ReadOptions,
+    ):
+        self.values, self.types, self._written, self._options = values, types, written, options
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(self.values.take(rows), self.types)
+        return Table(self.values.take(rows), self.types, self._written.take(rows), self._options)
 
     def places(self, rows: np.ndarray) -> list[str]:
         return [f"row {line}" for line in self.values.index[rows]]
 
     def hashes(self) -> tuple[np.ndarray, None]:
-        return pd.util.hash_pandas_object(self.values, index=False).to_numpy() | np.uint64(1), None
+        digests = np.zeros(len(self), np.uint64)
+        for name in self.types:
+            column = self.values[name]
+            if column.dtype == np.float64:
+                bits = (column.fillna(np.inf).to_numpy() + 0.0).view(np.uint64)
+                column = pd.Series(
+                    (bits + (np.uint64(1) << _NOISY_BITS) // np.uint64(2)) >> _NOISY_BITS
+                )
+            digests = pd.util.hash_array(
+                digests ^ pd.util.hash_pandas_object(column, False).to_numpy()
+            )
+        return digests | np.uint64(1), None
 
     def flat(self, rows: np.ndarray) -> pd.DataFrame:
-        return self.values.take(rows)
+        return self.values.take(rows)[list(self.types)]
 
     def encoded_shape(self, image_size: int | None) -> tuple[int, ...]:
         return self.encoder(np.arange(len(self)), standardize=True).shape
 
     def encoder(self, rows: np.ndarray, standardize: bool) -> Encoder:
-        layer = TableEncoder.fitted(self.values, self.types, rows, standardize)
+        inputs = dict(zip(input_names(self.types), self.types, strict=True))
+        fitted = {
+            n: self.types[c].fit(self.values[c].iloc[rows], standardize) for n, c in inputs.items()
+        }
+        layer = ColumnEncoder.of(fitted)
+        if not (width := len(layer.owners())):
+            raise UserError(
+                f"No column is left to learn from: {listing(map(repr, self.values))} hold row "
+                "numbers, keys, names or free text. To use one, list it in input_columns."
+            )
 
         def apply(table: Table, at: np.ndarray) -> np.ndarray:
-            frame, inputs = table.flat(at), layer.columns().items()
-            return layer.call({n: tf.constant(frame[c].to_numpy()) for n, c in inputs}).numpy()
+            frame = table.values.take(at)
+            arguments = {n: tf.constant(fitted[n].argument(frame[c])) for n, c in inputs.items()}
+            return layer.call(arguments).numpy()
 
-        shape = apply(self, rows[:1]).shape[1:]
-        return Encoder(layer, shape, apply, lambda _: layer.inputs(), {"columns": layer.columns()})
+        about = {"columns": inputs, "types": layer.types(), "features": width}
+        return Encoder(layer, (width,), apply, lambda _: layer.inputs(), about)
 
     @staticmethod
     def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
@@ -54,35 +88,74 @@ class Table(Kind):
         return {"serving_default": (answer, named)}
 
     def requests(self, export: Contract) -> Iterator[Request]:
-        parts = chunked(self.values, export.description["input_shape"])
-        return (Request(_arguments(part, export, ".")) for part in parts)
+        index, needed = names.Index(self.values), _columns(export)
+        if missing := [column for column, _ in needed.values() if index.find(column) is None]:
+            raise UserError(f"The table lacks columns that the model needs: {listing(missing)}")
+        found = {name: index.find(column) for name, (column, _) in needed.items()}
+        cells = {
+            n: (self._written if c in self._written else self.values)[c] for n, c in found.items()
+        }
+        return _requests(
+            {n: needed[n][1].parse(cells[n], self._options) for n in needed}, needed, export
+        )
 
     @staticmethod
-    def requests_at(source: Path, export: Contract, options: ReadOptions) -> Iterator[Request]:
-        if not (source.is_file() and table_files.is_table(source)):
+    def requests_at(source: Any, export: Contract, options: ReadOptions) -> Iterator[Request]:
+        if isinstance(source, np.ndarray) or not table_files.is_table(source):
             raise wrong_source("a table", source)
-        file = table_files.TableFile(source, list(_types(export)), options)
-        found = {file.find(column): kind for column, kind in _types(export).items()}
-        for chunk in file.chunks([name for name in found if found[name] is not columns.Number]):
-            if len(chunk):
-                yield Request(_arguments(chunk, export, file.decimal), names={"row": chunk.index})
+        needed, read = _columns(export), export.description["read"]
+        file = table_files.TableFile(source, [column for column, _ in needed.values()], options)
+        found = {name: file.find(column) for name, (column, _) in needed.items()}
+        file.settle_decimal(
+            [found[n] for n, (_, kind) in needed.items() if not isinstance(kind, Category)]
+        )
+        carried, domain = (
+            file.id_columns(read),
+            file.index.find(read.get("domain_column", "domain")),
+        )
+        written = [found[name] for name, (_, kind) in needed.items() if kind.dtype == "string"]
+        for chunk in file.chunks([*written, *carried, *filter(None, [domain])]):
+            values = {
+                n: kind.parse(chunk[found[n]], file.options) for n, (_, kind) in needed.items()
+            }
+            parts = chunked(chunk[[*{*carried, domain} - {None}]], export.chunk_shape)
+            for part, request in zip(parts, _requests(values, needed, export), strict=True):
+                labels = {"row": part.index} | {name: part[name].to_numpy() for name in carried}
+                domains = names.texts(part[domain]) if domain else None
+                yield Request(request.arguments, names=labels, domains=domains)
+
+    @staticmethod
+    def gauge(export: Contract) -> Gauge | None:
+        if "types" not in export.description:
+            return None
+        layer, titles = ColumnEncoder(export.description["types"]), export.description["columns"]
+
+        def measure(arguments: Mapping[str, Any]) -> np.ndarray:
+            return layer.measure({n: tf.constant(a) for n, a in arguments.items()}).numpy()
+
+        traits = {titles[name]: column.trait for name, column in layer.columns().items()}
+        return Gauge(traits, [titles[name] for name in layer.owners()], measure)
 
     @staticmethod
     def read_options(export: Contract) -> dict[str, Any]:
-        types = _types(export)
-        texts = sorted(name for name in types if types[name] is columns.Category)
-        return {"input_columns": list(types), "drop_columns": (), "categorical_columns": texts}
+        unused = dict.fromkeys(("input_columns", "drop_columns", "categorical_columns"), ())
+        return {**unused, "id_column": None, "column_types": dict(_columns(export).values())}
 
 
-def _types(export: Contract) -> dict[str, type[columns.Column]]:
-    by_dtype = {kind.dtype: kind for kind in columns.TYPES}
-    inputs = export.description["columns"].items()
-    return {column: by_dtype[export.specs[name].dtype.name] for name, column in inputs}
+def _columns(export: Contract) -> dict[str, tuple[str, Column]]:
+    """Returns the title and the type of each input's column."""
+    about = export.description
+    if "types" in about:
+        types = ColumnEncoder(about["types"]).columns()
+    else:
+        types = {
+            n: format1.Text() if s.dtype == tf.string else Number() for n, s in export.specs.items()
+        }
+    return {name: (title, types[name]) for name, title in about["columns"].items()}
 
 
-def _arguments(table: pd.DataFrame, export: Contract, decimal: str) -> dict[str, np.ndarray]:
-    index, types = names.Index(table), _types(export)
-    if missing := [column for column in types if index.find(column) is None]:
-        raise UserError(f"The table lacks columns that the model needs: {listing(missing)}")
-    inputs = export.description["columns"].items()
-    return {name: types[c].parse(table[index.find(c)], decimal) for name, c in inputs}
+def _requests(
+    values: Mapping[str, Any], columns: Mapping[str, tuple[str, Column]], export: Contract
+) -> Iterator[Request]:
+    for rows in chunked(np.arange(len(next(iter(values.values())))), export.chunk_shape):
+        yield Request({name: columns[name][1].argument(own[rows]) for name, own in values.items()})

@@ -8,6 +8,7 @@ from mldg_tf.data.kinds import Images
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
+_CONTAINERS = {"images", "image", "imgs", "img", "pictures", "pics", "jpegimages", "data", "files"}
 _SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
 
 
@@ -42,6 +43,13 @@ def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], l
                     f"{root} is laid out as {layout}/class/image ({listing(sorted(names))}). "
                     "Merge the splits, or list the files in a table and pass image_column."
                 )
+        if len(classes) == 1 and not {name.lower() for name in classes} & (
+            _CONTAINERS | _SPLIT_NAMES
+        ):
+            raise UserError(
+                f"Each domain in {root} has just the folder {classes.pop()!r}, which would be the "
+                "only class. Lay the images out as domain/class/image."
+            )
     return found
 
 
@@ -60,6 +68,8 @@ def from_paths(name: str, found: Images, options: ReadOptions, notes: list[str])
 
 def _domain_and_class(path: str) -> list[str]:
     folders = path.split("/")[:-1]
+    while len(folders) > 2 and folders[1].lower() in _CONTAINERS:
+        del folders[1]
     return folders[:2] if folders[1:] else [ONLY_DOMAIN, *folders]
 
 

@@ -1,6 +1,7 @@
 """tensorflow-datasets: any set whose domains are configs or a feature."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import os
@@ -147,7 +148,12 @@ def _inputs(name: str, table: pd.DataFrame, features: dict[str, Any], options: R
     others = [key for key, f in features.items() if f.shape != ()]
     candidates = [options.image_column] if options.image_column else images or others
     if not candidates:
-        return tables.typed_frame(table[list(features)], table["_config"].to_numpy(), options)[0]
+        options = dataclasses.replace(
+            options, drop_columns=(), input_columns=options.input_columns and list(features)
+        )
+        return tables.typed_frame(
+            table[list(features)], table[options.domain_column or "_config"], options
+        )[0]
     if len(candidates) > 1 or candidates[0] not in table:
         raise UserError(
             f"{name} must have one image or one array of fixed shape as its input; put the others "

@@ -11,7 +11,7 @@ from mldg_tf import files, seeds
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
-from mldg_tf.networks import user
+from mldg_tf.networks import identity, user
 from mldg_tf.pipeline import frozen
 from mldg_tf.pipeline.recipe import MOST_MEMBERS, Recipe
 from mldg_tf.pipeline.sources import Sources
@@ -26,8 +26,12 @@ class Own(Start):
         shape: Any = getattr(self._saved, "input_shape", ())
         super().__init__(sized(recipe, dataset, shape[1] if len(shape) == 4 else None))
         if (example := self._saved) is None:
-            example = self._example(dataset)
-            parts = [frozen.weights_digest(example), user.architecture(example)]
+            example, answers = self._example(dataset)
+            parts = [
+                frozen.weights_digest(example),
+                identity.architecture(example),
+                answers.tobytes(),
+            ]
             self.origin = "those that the network function gives"
         else:
             parts = [Path(recipe.network).expanduser().read_bytes()]
@@ -40,7 +44,10 @@ class Own(Start):
             Defaults(1e-4 if kept else 1e-3),
         )
         self.takes_raw_values = kept or user.scales_its_input(example)
-        self._bounded = user.last_activation(example) is not keras.activations.linear
+        self._range, self._last_activation = (
+            user.output_range(example),
+            user.last_activation(example),
+        )
         # Only building tells which weights a seed gives, so each seed is built once.
         self._weights = functools.lru_cache(MOST_MEMBERS)(lambda *a: self._built(*a).get_weights())
 
@@ -49,8 +56,17 @@ class Own(Start):
         return None if recipe.network is None else cls(recipe, dataset)
 
     def task(self, labels: np.ndarray) -> Task:
-        kept = self.recipe.keep_weights
-        return Task.fitted(labels, standardize=not (kept or self._bounded), natural_order=not kept)
+        kept, (low, high) = self.recipe.keep_weights, self._range
+        if kept or labels.dtype == object or (low, high) == (-np.inf, np.inf):
+            return Task.fitted(labels, standardize=not kept, natural_order=not kept)
+        # Centring would move the labels out of a bounded output's reach, so they are only scaled.
+        if labels.min() < 0 <= low:
+            raise UserError(
+                f"The network's last activation gives nothing below {low:g}, but the labels go "
+                f"down to {labels.min():g}. End it in a linear layer."
+            )
+        usual = 1.0 if high < np.inf else labels.std() or 1.0
+        return Task(None, scale=float(max(usual, labels.max() / high, low and labels.min() / low)))
 
     def network(self, shape: tuple[int, ...], task: Task) -> keras.Model:
         return self._built(shape, len(task.classes or ()), 0)
@@ -58,7 +74,14 @@ class Own(Start):
     def weights(self, network: keras.Model, sources: Sources, seed: int) -> list[np.ndarray]:
         if self._saved is not None and self.recipe.keep_weights:
             return self._saved.get_weights()
-        return self._weights(sources.shape, len(sources.task.classes or ()), seed)
+        weights = list(self._weights(sources.shape, len(sources.task.classes or ()), seed))
+        bounded = self._range != (-np.inf, np.inf) and not (
+            sources.task.classes or self.recipe.keep_weights
+        )
+        if bounded and network.weights[-1].name == "bias":
+            # It starts at the mean label. From 0, a ReLU can die before it gets there.
+            weights[-1] = weights[-1] + user.bias_for(self._last_activation, sources.train.y.mean())
+        return weights
 
     def _built(self, shape: tuple[int, ...], classes: int, seed: int) -> keras.Model:
         recipe = self.recipe
@@ -74,9 +97,10 @@ class Own(Start):
             user.neutralise_normalization(network)
         return network
 
-    def _example(self, dataset: Dataset) -> keras.Model:
-        """Builds the function's network for this data, to see what kind it is."""
+    def _example(self, dataset: Dataset) -> tuple[keras.Model, np.ndarray]:
+        """Builds the function's network for this data, to see what kind it is and what it does."""
         shape = dataset.kind.encoded_shape(self.recipe.image_size)
         with seeds.initializers(0):
             outputs = Task.fitted(dataset.labels, standardize=False).outputs
-            return user.checked_builder(self.recipe.network, shape, outputs)
+            network = user.checked_builder(self.recipe.network, shape, outputs)
+            return network, user.probe(network, shape)

@@ -40,7 +40,7 @@ class Pretrained(Start):
     def stored(self, dataset: Dataset) -> Kind:
         if self.trunk is None:
             return super().stored(dataset)
-        return Array(frozen.of_images(self.trunk, dataset))
+        return Array(frozen.of_images(self.trunk, dataset), tame=True)
 
 
 class FrozenTrunk(Pretrained, Small):
