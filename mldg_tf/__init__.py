@@ -11,6 +11,7 @@ if keras.backend.backend() != "tensorflow":
     )
 
 from mldg_tf import baselines, callbacks, data, meta, rl
+from mldg_tf.estimators import Classifier, Regressor
 from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
@@ -22,7 +23,9 @@ from mldg_tf.workflows.train import train
 __all__ = [
     "ERM",
     "MLDG",
+    "Classifier",
     "Method",
+    "Regressor",
     "UserError",
     "baselines",
     "callbacks",

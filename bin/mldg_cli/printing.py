@@ -7,7 +7,7 @@ import rich.box
 import rich.console
 import rich.table
 
-from mldg_tf.reporting import tables
+from mldg_tf.reporting import advice, tables
 
 _MOST_ROWS = 60
 
@@ -66,6 +66,27 @@ def scores(result: dict[str, Any]) -> None:
             notes([f"In {name}, these classes are new and count as wrong: {', '.join(classes)}."])
         if count := target.get("duplicates_left_out"):
             notes([f"In {name}, {count:,} examples that repeat a source's were not scored."])
+
+
+def trained(result: dict[str, Any]) -> None:
+    config, folder = result["config"], result["output_dir"]
+    if warning := advice.warning(result):
+        print(f"warning: {warning}\n")
+    for title, rows in tables.leaderboard(result):
+        table(rows, title)
+    if result["exported"]["curve"]:
+        print(
+            f"Method: {config['method']}. Initial weights: {config['initial_weights']}. "
+            f"Validation split: {config['split']}."
+        )
+    if result["targets"]:
+        scores(result)
+        print(advice.estimate(result))
+    if config["threshold"] is not None:
+        second = result["exported"]["classes"][1]
+        print(f"The answer is {second!r} from a probability of {config['threshold']} on.")
+    trained_on = f"all domains but {config['target']}" if config["target"] else "all domains"
+    print(f"Report: {folder}/report.html\nExported {folder}/saved_model, trained on {trained_on}.")
 
 
 def comparison(result: dict[str, Any]) -> None:

@@ -1,14 +1,14 @@
 """Estimates the score on unseen domains, trains a model and exports it.
 
-With --target, that domain is held out of the exported model and scored. Without it, each domain
-is held out in turn (--folds=0 skips that), and the exported model trains on all of them.
+With --target, that domain is held out of the exported model and scored. Without it, domains are
+held out in turn (--folds=0 skips that), and the exported model trains on all of them.
 """
 
 from absl import flags
 
 from mldg_cli import options
 
-_RUN = ("target", "folds", "seed", *options.RECIPE, *options.OUTPUT)
+_RUN = ("target", "folds", "seed", "scheduler", *options.RECIPE, *options.OUTPUT)
 _METHOD = (
     *("method", "variant", "learning_rate", "alpha", "beta", "num_meta_test", "second_order"),
     *("inner_steps", "adapt", "micro_batch_size"),
@@ -24,7 +24,8 @@ def main() -> None:
     from mldg_cli import printing
     from mldg_tf.engine import replicas
 
-    strategy = replicas.make_strategy(flags.FLAGS.strategy)
+    # A strategy must be made before reading runs any of TensorFlow's operations.
+    strategy = flags.FLAGS.strategy and replicas.make_strategy(flags.FLAGS.strategy)
     result = mldg_tf.train(
         options.dataset(),
         strategy=strategy,
@@ -34,12 +35,4 @@ def main() -> None:
     )
     if not result:  # A worker other than the chief.
         return
-    config = result["config"]
-    print(
-        f"Method: {config['method']}. Initial weights: {config['initial_weights']}. Validation "
-        f"split: {config['split']}."
-    )
-    if result["targets"]:
-        printing.scores(result)
-    trained_on = f"all domains but {config['target']}" if config["target"] else "all domains"
-    print(f"Exported {result['output_dir']}/saved_model, trained on {trained_on}.")
+    printing.trained(result)

@@ -36,6 +36,7 @@ class Dataset:
         suggested: Settings of `Recipe` that suit this data.
         options: How it was read.
         looks: For images, a number that resized or recompressed copies usually share.
+        weights: How much each example counts within its domain.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Dataset:
     suggested: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     looks: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -83,6 +85,13 @@ class Dataset:
             return self.digests
         return self.digests ^ pd.util.hash_array(self.labels)
 
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Returns these rows' weights, with a mean of 1 in each domain."""
+        if self.weights is None:
+            return None
+        own = pd.Series(self.weights[rows])
+        return (own / own.groupby(self.domains[rows]).transform("mean")).to_numpy(np.float32)
+
     def rows_of(self, domains: Sequence[str]) -> np.ndarray:
         return np.sort(np.concatenate([self.rows[name] for name in domains]))
 
@@ -95,7 +104,7 @@ class Dataset:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes if anything that training or scoring reads changes."""
-        columns = [self.labels, self.domains, self.groups, self.validation]
+        columns = [self.labels, self.domains, self.groups, self.validation, self.weights]
         hashes = [b"" if c is None else pd.util.hash_array(c).tobytes() for c in columns]
         options = (self.options.make_domains, self.options.score_repeats)
         return files.fingerprint(self.digests.tobytes(), *hashes, *options)
@@ -109,6 +118,7 @@ def assemble(
     options: ReadOptions,
     groups: Any = None,
     notes: Sequence[str] = (),
+    weights: Any = None,
 ) -> Dataset:
     """Cleans what a reader found, checks the limits, and notes every example that it leaves out."""
     notes = list(notes)
@@ -128,6 +138,14 @@ def assemble(
         "have no domain": domains == "",
         "cannot be read as images": digests == 0,
     }
+    if weights is not None:
+        weights = np.asarray(weights, np.float64)
+        if (wrong := np.flatnonzero(~(weights >= 0) | np.isinf(weights))).size:
+            raise UserError(
+                f"A weight must be a number, 0 or more. Received: {weights[wrong[0]]} at "
+                f"{inputs.places(wrong[:1])[0]}"
+            )
+        faults["have a weight of zero"] = weights == 0
     for fault, found in faults.items():
         if found.any():
             which = listing(inputs.places(np.flatnonzero(found)))
@@ -149,6 +167,7 @@ def assemble(
         notes=notes,
         options=options,
         looks=None if looks is None else looks[kept],
+        weights=None if weights is None else weights[kept],
     )
 
 

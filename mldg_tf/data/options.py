@@ -21,6 +21,7 @@ class ReadOptions:
         group_column: Names each row's patient or device. No such group is both trained on and
             validated or scored.
         id_column: A column that is no input, and that predictions carry through.
+        weight_column: Gives each row a weight, in training and in scores.
         image_column: A column of image paths, which are then the only input.
         input_columns: The columns to use. By default all that have no other role, and that are
             not identifiers.
@@ -58,6 +59,7 @@ class ReadOptions:
     make_domains: str | None = None
     score_repeats: bool = False
     id_column: str | None = None
+    weight_column: str | None = None
     date_order: str | None = None
     unknown_labels: Sequence[str] = ()
     column_types: Mapping[str, Any] | None = None

@@ -76,7 +76,7 @@ def options_for(dataset: Data) -> set[str]:
 
 def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
     if isinstance(dataset, pd.DataFrame):
-        return functools.partial(tables.read, dataset), _COLUMNS
+        return functools.partial(tables.read, dataset), _COLUMNS | {"weight_column"}
     if not isinstance(dataset, str | os.PathLike):
         raise UserError(
             "A data set is a name, a path or a pandas frame. For arrays, call "
@@ -90,7 +90,11 @@ def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
     if path.is_file() and path.suffix.lower() == ".npz":
         return functools.partial(_read_npz, path), _ROLES
     if name and table_files.is_table(path):
-        return functools.partial(tables.read, path), _COLUMNS | {"encoding", "sheet"}
+        return functools.partial(tables.read, path), _COLUMNS | {
+            "weight_column",
+            "encoding",
+            "sheet",
+        }
     if re.fullmatch(r"[a-z]\w*(/[\w.,-]+)?", name) and not path.suffix and not path.exists():
         return functools.partial(_read_named, name), _COLUMNS | {"data_dir"}
     raise _not_a_dataset(name)
@@ -113,11 +117,13 @@ def _not_a_dataset(name: str) -> UserError:
     )
 
 
-def from_arrays(x: Any, y: Any, domains: Any = None, groups: Any = None, **options: Any) -> Dataset:
+def from_arrays(
+    x: Any, y: Any, domains: Any = None, groups: Any = None, weights: Any = None, **options: Any
+) -> Dataset:
     """Makes a data set from an array or a pandas frame, with one label and domain per example."""
     read_options, is_frame = ReadOptions(**options), isinstance(x, pd.DataFrame)
     _refuse_unused(read_options, _ALWAYS | (_COLUMN_CHOICES if is_frame else set()), "these arrays")
-    return _from_arrays("arrays", x, y, domains, groups, read_options)
+    return _from_arrays("arrays", x, y, domains, groups, read_options, weights)
 
 
 def _refuse_unused(options: ReadOptions, usable: set[str], dataset: Data) -> None:
@@ -137,7 +143,7 @@ def _read_npz(path: Path, options: ReadOptions) -> Dataset:
 
 
 def _from_arrays(
-    name: str, x: Any, y: Any, domains: Any, groups: Any, options: ReadOptions
+    name: str, x: Any, y: Any, domains: Any, groups: Any, options: ReadOptions, weights: Any = None
 ) -> Dataset:
     x = x if isinstance(x, pd.DataFrame) else checked_array(x)
     y = np.asarray(y)
@@ -147,7 +153,7 @@ def _from_arrays(
         if not options.make_domains:
             raise UserError("Give `domains`, or `make_domains` if the data has none.")
         domains = np.full(len(x), ONLY_DOMAIN)
-    columns = {"y": y, "domains": domains, "groups": groups}
+    columns = {"y": y, "domains": domains, "groups": groups, "weights": weights}
     for role, column in columns.items():
         if column is not None:
             if np.shape(column) not in ((len(x),), (len(x), 1)):
@@ -161,4 +167,13 @@ def _from_arrays(
         x, notes = tables.typed_frame(x, columns["domains"], options)
     else:
         x = Array(x)
-    return assemble(name, x, columns["y"], columns["domains"], options, columns["groups"], notes)
+    return assemble(
+        name,
+        x,
+        columns["y"],
+        columns["domains"],
+        options,
+        columns["groups"],
+        notes,
+        columns["weights"],
+    )

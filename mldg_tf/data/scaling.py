@@ -68,7 +68,10 @@ def _sentinel_bounds(values: np.ndarray) -> tuple[float, float]:
     minus_one = least >= 0 and (values == -1).any() and len(np.unique(rest[:2000])) > 20
     floor = -1 if minus_one else -9 if least >= 0 else min(least - width / 4, -9)
     below = max((s for s in SENTINELS if s <= floor), default=-1e30)
-    above = min((s for s in SENTINELS if s > max(rest.max() + width, 0)), default=1e30)
+    # In a column with a long tail, such as incomes, a large value is more likely to be real.
+    core = np.ptp(np.quantile(rest[:: -(-len(rest) // _MOST_VALUES)], [0.05, 0.95])) or width
+    ceiling = max(rest.max() + width * np.clip(width / core / 3, 1, 10), 0)
+    above = min((s for s in SENTINELS if s > ceiling), default=1e30)
     return below + 1e-3, above - 1e-3  # Leaves room for rounding to float32.
 
 

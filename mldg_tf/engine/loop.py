@@ -73,6 +73,10 @@ class Steppable(private.Model):
         """Sets the measured settings before a step. Returns how many steps may follow at once."""
         return sys.maxsize
 
+    def layout(self, batches: Any) -> Any:
+        """Returns what the compiled step takes for granted about the batches."""
+        return batches.layout
+
     def training_logs(self) -> dict[str, tf.Tensor]:
         return self.get_metrics_result()
 
@@ -221,7 +225,7 @@ class Loop:
         key = (
             size,
             in_step,
-            self._batches.layout,
+            model.layout(self._batches),
             tuple(map(id, model.trainable_weights)),
             xla,
             eager,

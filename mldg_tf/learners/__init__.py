@@ -1,17 +1,27 @@
 """The learners, by the names that `--method` takes."""
 
+import dataclasses
 from typing import Any
 
 import keras
 
 from mldg_tf import baselines
 from mldg_tf.errors import UserError, check_choice, listing
-from mldg_tf.learners.base import Learner
-from mldg_tf.learners.methods import Method
+from mldg_tf.learners.auto import Auto
+from mldg_tf.learners.base import Learner, Settings
+from mldg_tf.learners.methods import COMMON_SETTINGS, MLDG_OPTIONS, Method
+from mldg_tf.learners.stock.linear import Constant, Linear
+from mldg_tf.learners.stock.trees import Boosting, Forest
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
+from mldg_tf.networks import small
 
 BY_NAME: dict[str, Learner] = {
+    "auto": Auto(),
+    "constant": Constant(),
+    "linear": Linear(),
+    "forest": Forest(),
+    "boosting": Boosting(),
     "erm": Method(ERM),
     "mldg": Method(MLDG),
     "mldg-gc": Method(MLDG, {"variant": "gc"}),
@@ -41,3 +51,32 @@ def resolve(name: str | Learner, variant: str | None = None, **options: Any) -> 
     method = Method(method.model, {**method.options, **options})
     method.build(keras.Sequential())  # Refuses meaningless options before any slow work.
     return (f"mldg-{variant}" if variant not in (None, "vanilla") else name), method
+
+
+def asked_for(
+    method: str | Learner | None,
+    variant: str | None,
+    settings: Settings | None,
+    options: dict[str, Any],
+) -> tuple[str, Learner]:
+    """Returns the learner that a user's arguments mean, and takes its own out of `options`.
+
+    Without a method that is `auto`, unless an argument describes one network.
+    """
+    own = {key: options.pop(key) for key in MLDG_OPTIONS if key in options}
+    settings = {**(settings or {}), **{k: options.pop(k) for k in COMMON_SETTINGS if k in options}}
+    if method is None:
+        plain = {
+            "tune": "none",
+            "ensemble": 1,
+            "network": None,
+            "make_domains": None,
+            "strategy": None,
+        }
+        described = any(options.get(key, usual) != usual for key, usual in plain.items())
+        described |= options.get("backbone") in small.BUILDERS
+        method = (
+            "mldg" if described or variant or own or settings.keys() - {"learning_rate"} else "auto"
+        )
+    name, chosen = resolve(method, variant, **own)
+    return name, dataclasses.replace(chosen, settings={**chosen.settings, **settings})  # type: ignore[type-var]

@@ -2,19 +2,35 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar, Protocol, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from mldg_tf import files
+from mldg_tf import files, seeds
+from mldg_tf.data.batching.examples import Examples
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.starts.base import Start
 from mldg_tf.pipeline.trained import Fitted
 
 Settings = Mapping[str, Any]
+USUAL_RANGE = (0.1, 10.0)
+
+
+class Rehearsal(Protocol):
+    """Tries learners as a new site would: on sources that they did not train on."""
+
+    def answers(
+        self, candidates: Mapping[str, "Learner"]
+    ) -> tuple[Examples | None, dict[str, np.ndarray]]:
+        """Returns the truth of some source examples, and each usable candidate's outputs."""
+
+    def fit(self, candidate: "Learner") -> Fitted:
+        """Fits a candidate on all the sources."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +44,7 @@ class Context:
         keep: The index of the checkpoint to keep. By default the best in validation.
         watchers: Callbacks that show progress and keep backups.
         measure_alignment: Whether to measure the cosines between the sources' gradients.
+        rehearsal: For a learner that chooses among others.
     """
 
     start: Start
@@ -36,12 +53,16 @@ class Context:
     keep: int | None = None
     watchers: Sequence[keras.callbacks.Callback] = ()
     measure_alignment: bool = False
+    rehearsal: Rehearsal | None = None
 
 
 class Learner(abc.ABC):
     """A way from sources to a fitted model. It is a frozen dataclass, with `settings`."""
 
     settings: Settings  # Held fixed in every trial.
+    # Whether it is given a rehearsal and all examples, in place of a validation part.
+    rehearses: ClassVar[bool] = False
+    most_examples: int | None = None  # If it rehearses, past this many it gets a sample.
 
     @property
     @abc.abstractmethod
@@ -60,8 +81,27 @@ class Learner(abc.ABC):
         """Returns the first trial's settings, given the rate that suits the network."""
         return dict(self.settings)
 
+    @property
+    def search_space(self) -> Mapping[str, tuple[float, float]]:
+        """The multiples of a setting's default that a search tries, if not the usual ones."""
+        return {}
+
     def trial_settings(self, defaults: Settings, trial: int, seed: int) -> Settings:
-        return defaults
+        """Trial 0 is the defaults. Later ones are random, with one rate for all methods."""
+
+        def drawn(name: str) -> float:
+            low, high = map(math.log, self.search_space.get(name, USUAL_RANGE))
+            factor = math.exp(seeds.generator(seed, "trial", trial, name).uniform(low, high))
+            return float(f"{defaults[name] * factor:.2g}")
+
+        return {
+            name: drawn(name) if trial and value and name not in self.settings else value
+            for name, value in defaults.items()
+        }
+
+    def for_estimates(self) -> Self:
+        """Returns the learner that stands in for this one in folds whose models are not kept."""
+        return self
 
     def options_on(self, start: Start) -> Settings:
         """Returns what a result should say of it, beside its settings."""

@@ -61,30 +61,37 @@ class Fitter:
         model.use_settings(settings)
         batch_size = start.batch_size(sources.domains_trained_on)
         checkpoints, steps = start.schedule(len(train), batch_size)
+        recipe, warm_up = start.recipe, start.defaults.warm_up
+        hooks = [*context.watchers, *[WarmUp(settings["learning_rate"], warm_up)] * bool(warm_up)]
         validated: dict[int, np.ndarray] = {}  # The latest outputs, by their step.
 
         def score() -> Scores:
+            assert sources.validation is not None
             validated.clear()
             validated[model.steps_taken] = outputs = self.outputs(sources.validation.x)
-            return sources.validation_scores(outputs, start.recipe.metric)
+            return sources.validation_scores(outputs, recipe.metric)
 
-        best, share = KeepBest(score, start.recipe.metric, context.keep), start.defaults.warm_up
-        warm_up = [WarmUp(settings["learning_rate"], share)] if share else []
+        best = KeepBest(score, recipe.metric, context.keep)
+        if sources.validation is None:
+            checkpoints, steps = 1, checkpoints * steps
         model.fit(
             train.x,
             train.y,
             sample_weight=train.sample_weight,
             domains=train.domains,
             batch_size=batch_size,
-            domains_per_batch=start.recipe.domains_per_batch,
+            domains_per_batch=recipe.domains_per_batch,
             epochs=checkpoints,
             steps_per_epoch=steps,
-            callbacks=[self._averaging, best, *context.watchers, *warm_up],
+            callbacks=[self._averaging, *[best] * (sources.validation is not None), *hooks],
             verbose=0,
         )
-        fitted, kept = FittedNetwork(self, best), validated.get(model.steps_taken)
-        self._loaded = best.weights
-        fitted.validated = self.outputs(sources.validation.x) if kept is None else kept
+        self._loaded = best.weights or model.get_weights()
+        fitted = FittedNetwork(self, self._loaded)
+        if sources.validation is not None:
+            kept = validated.get(model.steps_taken)
+            fitted.validated = self.outputs(sources.validation.x) if kept is None else kept
+            fitted.step, fitted.curve = best.step, best.curve
         if context.measure_alignment:
             fitted.alignment = alignment.between_domains(model, sources)
         return fitted
@@ -93,9 +100,8 @@ class Fitter:
 class FittedNetwork(Fitted):
     """The weights of a checkpoint. It borrows the fitter's compiled function."""
 
-    def __init__(self, fitter: Fitter, best: KeepBest):
-        self._fitter, self._weights = fitter, best.weights
-        self.step, self.curve = best.step, best.curve
+    def __init__(self, fitter: Fitter, weights: list[np.ndarray]):
+        self._fitter, self._weights = fitter, weights
 
     def outputs(self, x: Any) -> np.ndarray:
         return self._fitter.outputs(x, self._weights)

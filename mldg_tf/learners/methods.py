@@ -2,18 +2,17 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
-from mldg_tf import seeds
 from mldg_tf.engine import replicas
 from mldg_tf.errors import UserError, check_at_least, check_choice
-from mldg_tf.learners.base import Context, Learner, Settings
+from mldg_tf.learners.base import USUAL_RANGE, Context, Learner, Settings
 from mldg_tf.learners.fitter import Fitter
 from mldg_tf.meta.objectives import get_objective
+from mldg_tf.models.auxiliary import WithParts
 from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.models.stepped import SteppedModel
@@ -26,7 +25,6 @@ from mldg_tf.pipeline.trained import Fitted
 COMMON_SETTINGS = ("learning_rate", "alpha", "beta")  # Each has a flag of its own.
 MLDG_OPTIONS = ("num_meta_test", "second_order", "inner_steps", "adapt", "micro_batch_size")
 _MOST_FITTERS = 8
-LEARNING_RATE_RANGE = (0.1, 10.0)  # Multiples of the default, the same for every method.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,19 +66,9 @@ class Method(Learner):
         idle = {f"{name}_scale" for name, value in settings.items() if value is not None}
         return {name: value for name, value in settings.items() if name not in idle}
 
-    def trial_settings(self, defaults: Settings, trial: int, seed: int) -> dict[str, float]:
-        """Trial 0 is the defaults. Later ones are random, with one rate for all methods."""
-        ranges = {"learning_rate": LEARNING_RATE_RANGE, **self.model.search_space}
-
-        def drawn(name: str) -> float:
-            low, high = map(math.log, ranges[name])
-            factor = math.exp(seeds.generator(seed, "trial", trial, name).uniform(low, high))
-            return float(f"{defaults[name] * factor:.2g}")
-
-        return {
-            name: drawn(name) if trial and value and name not in self.settings else value
-            for name, value in defaults.items()
-        }
+    @property
+    def search_space(self) -> Mapping[str, tuple[float, float]]:
+        return {"learning_rate": USUAL_RANGE, **self.model.search_space}
 
     def options_on(self, start: Start) -> Settings:
         adapt = start.defaults.adapt if self.model is MLDG else None
@@ -98,7 +86,11 @@ class Method(Learner):
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         fitters, key = (
             context.compiled,
-            (sources.shape, sources.task.outputs, sources.domains_trained_on),
+            (
+                sources.shape,
+                sources.task.outputs,
+                issubclass(self.model, WithParts) and sources.domains_trained_on,
+            ),
         )
         if key not in fitters:
             if len(fitters) >= _MOST_FITTERS:

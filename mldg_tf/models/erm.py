@@ -20,6 +20,9 @@ class ERM(SupervisedModel):
 
     runs_on_replicas = True
 
+    def layout(self, batches: Any) -> Any:
+        return batches.batch_size if type(self) is ERM else super().layout(batches)
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         loss = BatchLoss(self, data, variables=())
         with tf.GradientTape() as tape:

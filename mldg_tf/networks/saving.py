@@ -7,9 +7,20 @@ import keras
 import tensorflow as tf
 
 from mldg_tf import files
+from mldg_tf.errors import UserError
 
 FORMAT = 2
 DESCRIPTION = Path("assets.extra", "mldg_tf.json")
+
+
+def check_replaceable(path: Path) -> None:
+    """An export may replace an earlier one, and nothing else."""
+    if (
+        path.exists()
+        and not (path / DESCRIPTION).exists()
+        and (path.is_file() or any(path.iterdir()))
+    ):
+        raise UserError(f"{path} holds other files, which an export would delete.")
 
 
 def save(

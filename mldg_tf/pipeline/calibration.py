@@ -39,7 +39,11 @@ def error(confidence: np.ndarray, right: np.ndarray) -> float:
     >>> round(error(np.array([0.9, 0.9]), np.array([True, False])), 6)
     0.4
     """
-    confidence = confidence.astype(np.float64)
-    bins = np.digitize(confidence, np.linspace(0, 1, _BINS + 1)[1:-1], right=True)
-    gaps = np.bincount(bins, confidence - right)
-    return float(np.abs(gaps).sum() / len(right))
+    _, expected, found = bins(confidence, right).T
+    return float(np.abs(expected - found).sum() / len(right))
+
+
+def bins(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Returns each bin's count of answers, their summed confidence, and how many are right."""
+    index = np.digitize(confidence, np.linspace(0, 1, _BINS + 1)[1:-1], right=True)
+    return np.transpose([np.bincount(index, w, _BINS) for w in (None, confidence, right)])

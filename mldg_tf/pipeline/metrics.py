@@ -8,17 +8,18 @@ import numpy as np
 from sklearn import metrics as sk
 
 from mldg_tf.errors import check_choice
+from mldg_tf.pipeline.task import Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """A function of the truth [N] and the outputs [N, K]. NaN means undefined.
+    """A function of the truth [N], the answers and any weights [N]. NaN means undefined.
 
-    A true class of K or more is one that the model has no output for. Unless it
-    `needs_outputs`, the predicted classes [N] can stand for the outputs.
+    The answers are the predicted classes [N] or, if it `needs_outputs`, the outputs [N, K]. A true
+    class of K or more is one that the model has no output for.
     """
 
-    compute: Callable[[np.ndarray, np.ndarray], float]
+    compute: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
     regression: bool = False
     needs_outputs: bool = False
 
@@ -27,35 +28,44 @@ class Metric:
         """1 if higher is better, and -1 if lower is."""
         return -1 if self.regression else 1
 
-
-def predicted(outputs: np.ndarray) -> np.ndarray:
-    return outputs if outputs.ndim == 1 else outputs.argmax(axis=1)
-
-
-def _balanced_accuracy(truth: np.ndarray, outputs: np.ndarray) -> float:
-    return sk.recall_score(truth, predicted(outputs), labels=np.unique(truth), average="macro")
+    def reads(self, outputs: np.ndarray, task: Task) -> np.ndarray:
+        return outputs if self.needs_outputs else task.decide(outputs)
 
 
-def _auroc(truth: np.ndarray, outputs: np.ndarray) -> float:
+def _balanced_accuracy(truth: np.ndarray, found: np.ndarray, weights: Any) -> float:
+    return sk.recall_score(
+        truth, found, labels=np.unique(truth), average="macro", sample_weight=weights
+    )
+
+
+def _macro_f1(truth: np.ndarray, found: np.ndarray, weights: Any) -> float:
+    return sk.f1_score(truth, found, average="macro", sample_weight=weights)
+
+
+def _auroc(truth: np.ndarray, outputs: np.ndarray, weights: Any) -> float:
     """Each class that is present against the rest, averaged. An unknown class scores 0."""
     present = np.unique(truth)
     if len(present) < 2:
         return np.nan
     known = present[present < outputs.shape[1]]
-    return sum(sk.roc_auc_score(truth == c, outputs[:, c]) for c in known) / len(present)
+    areas = (sk.roc_auc_score(truth == c, outputs[:, c], sample_weight=weights) for c in known)
+    return sum(areas) / len(present)
+
+
+def _error(power: int) -> Metric:
+    def compute(truth: np.ndarray, outputs: np.ndarray, weights: Any) -> float:
+        return np.average(np.abs(truth - outputs[:, 0]) ** power, weights=weights) ** (1 / power)
+
+    return Metric(compute, regression=True, needs_outputs=True)
 
 
 METRICS = {
-    "accuracy": Metric(lambda truth, outputs: np.mean(truth == predicted(outputs))),
+    "accuracy": Metric(lambda truth, found, weights: np.average(truth == found, weights=weights)),
     "balanced_accuracy": Metric(_balanced_accuracy),
     "auroc": Metric(_auroc, needs_outputs=True),
-    "macro_f1": Metric(
-        lambda truth, outputs: sk.f1_score(truth, predicted(outputs), average="macro")
-    ),
-    "mae": Metric(lambda y, out: np.abs(y - out[:, 0]).mean(), regression=True, needs_outputs=True),
-    "rmse": Metric(
-        lambda y, out: np.square(y - out[:, 0]).mean() ** 0.5, regression=True, needs_outputs=True
-    ),
+    "macro_f1": Metric(_macro_f1),
+    "mae": _error(1),
+    "rmse": _error(2),
 }
 
 
@@ -74,11 +84,18 @@ def sign(name: str) -> int:
 
 
 def domain_scores(
-    truth: np.ndarray, answers: np.ndarray, rows: Mapping[str, np.ndarray], metric: str
+    truth: np.ndarray,
+    answers: np.ndarray,
+    rows: Mapping[str, np.ndarray],
+    metric: str,
+    weights: np.ndarray | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Scores each domain on which the metric is defined."""
+    """Scores each domain on which the metric is defined, from the answers that it `reads`."""
     compute = METRICS[metric].compute
-    scores = {name: float(compute(truth[r], answers[r])) for name, r in rows.items()}
+    scores = {
+        name: float(compute(truth[r], answers[r], None if weights is None else weights[r]))
+        for name, r in rows.items()
+    }
     return {
         name: {"score": score, "examples": len(rows[name])}
         for name, score in scores.items()

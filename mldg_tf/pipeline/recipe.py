@@ -37,6 +37,7 @@ class Recipe:
         validation_fraction: The share of each source kept for choosing the checkpoint.
         optimizer: "adam", or "sgd" with momentum 0.9.
         ensemble: How many networks train, each with its own seed. Their outputs are averaged.
+        threshold: With two classes, the probability from which the second is the answer.
     """
 
     backbone: str | None = None
@@ -52,6 +53,7 @@ class Recipe:
     validation_fraction: float = 0.1
     optimizer: str = "adam"
     ensemble: int = 1
+    threshold: float | None = None
 
     def for_dataset(self, dataset: Dataset) -> "Recipe":
         """Checks the settings, and fills in those that depend on the kind of data."""
@@ -69,6 +71,12 @@ class Recipe:
         )
         if self.class_weight is not None:
             check_choice("`class_weight`", self.class_weight, ["balanced"])
+        two_classes = not dataset.is_regression and self.threshold and len(set(dataset.labels)) == 2
+        if self.threshold is not None and not (two_classes and 0 < self.threshold < 1):
+            raise UserError(
+                "`threshold` needs two classes, and must lie between 0 and 1. "
+                f"Received: threshold={self.threshold}"
+            )
         conflicts = {
             "Give `backbone` or `network`, not both.": self.backbone and self.network,
             "`keep_weights` needs `network`.": self.keep_weights and not self.network,

@@ -12,12 +12,15 @@ from mldg_tf.data import names
 from mldg_tf.data.scaling import Scale
 from mldg_tf.errors import UserError
 
+ABSENT = -30.0  # The logit of a class that training did not have.
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     """Classification into `classes`, or regression of `(label - mean) / scale`.
 
     `temperature` divides a classifier's logits. `limits` bound a wild label's pull in training.
+    With a `threshold`, the second of two classes is the answer from that probability on.
     """
 
     classes: list[str] | None
@@ -25,6 +28,7 @@ class Task:
     scale: float = 1.0
     temperature: float = 1.0
     limits: tuple[float, float] = (-np.inf, np.inf)
+    threshold: float | None = None
 
     @classmethod
     def fitted(cls, labels: np.ndarray, standardize: bool, natural_order: bool = True) -> "Task":
@@ -71,6 +75,13 @@ class Task:
         for layer in self._layers:
             outputs = layer(outputs)
         return outputs
+
+    def decide(self, probabilities: Any) -> Any:
+        """Maps an array or a tensor [N, classes] to the index of each answer."""
+        ops: Any = np if isinstance(probabilities, np.ndarray) else keras.ops
+        if self.threshold is None:
+            return ops.argmax(probabilities, axis=1)
+        return ops.where(probabilities[:, 1] >= self.threshold, 1, 0)
 
     @functools.cached_property
     def _layers(self) -> list[keras.Layer]:

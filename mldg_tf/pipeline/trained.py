@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -17,7 +18,10 @@ from mldg_tf.pipeline.task import Task
 class Fitted(abc.ABC):
     """A function from encoded inputs to logits or scaled values. It owns its weights."""
 
-    validated: np.ndarray  # Its outputs on the sources' validation part.
+    validated: np.ndarray | None = None  # Its outputs on the sources' validation part, if any.
+    # Without that part, it is already calibrated, and may have scores on sources that it held out.
+    scores: Mapping[str, dict[str, Any]] = MappingProxyType({})
+    leaderboard: Sequence[dict[str, Any]] = ()
     step = 0  # Of the checkpoint that was kept.
     curve: Sequence[dict[str, float]] = ()
     alignment: Sequence[list[Any]] = ()
@@ -63,4 +67,9 @@ class Trained:
     def description(self) -> dict[str, Any]:
         """Returns what a reader of its export needs."""
         own = {"inputs": self.kind.name, "input_shape": self.input_shape}
-        return {**own, "classes": self.task.classes, **self.encoder.description}
+        return {
+            **own,
+            "classes": self.task.classes,
+            "threshold": self.task.threshold,
+            **self.encoder.description,
+        }

@@ -1,5 +1,6 @@
-"""What to do, given a comparison."""
+"""What to do, given a result."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.learners.base import Learner
 from mldg_tf.learners.methods import MLDG_OPTIONS, Method
 from mldg_tf.models.mldg import MLDG
-from mldg_tf.reporting import commands
+from mldg_tf.pipeline import metrics
+from mldg_tf.reporting import commands, tables
 from mldg_tf.study.records import Trial
 from mldg_tf.study.summary import best_settings
 
@@ -59,3 +61,33 @@ def headline(result: dict[str, Any]) -> str:
     if method == result["baseline"]:
         return "No method is detectably better than plain training on this data: use erm."
     return f"{method} is better than {result['baseline']} on this data: use {method}."
+
+
+def estimate(result: dict[str, Any]) -> str:
+    """Says what to expect of a trained model at a new site."""
+    metric, mean, half = result["metric"], result["mean"], result["interval"]
+    if mean is None:
+        return "No domain was held out, so there is no estimate for a new one."
+    own, constant = (tables.number(value, metric) for value in (mean, result["constant"]["mean"]))
+    if half is not None:
+        top = 1 if tables.is_percent(metric) else math.inf
+        low, high = (
+            tables.number(end, metric) for end in (max(mean - half, 0), min(mean + half, top))
+        )
+        own += f" (95% interval of the mean over domains: {low} to {high})"
+    label = tables.metric_label(metric)
+    return f"Estimated {label} on a new domain: {own}. A constant answer gets {constant}."
+
+
+def warning(result: dict[str, Any]) -> str | None:
+    """Says so if a trained model is no better than ignoring every input."""
+    if result["mean"] is not None:
+        beaten = metrics.sign(result["metric"]) * (result["mean"] - result["constant"]["mean"]) > 0
+    else:
+        shares = {
+            entry["candidate"]: entry["weight"] for entry in result["exported"]["leaderboard"]
+        }
+        beaten = shares.get("constant", 0) < 0.5
+    if beaten or result["config"]["method"] == "constant":
+        return None
+    return "On held-out domains, this model does not beat a constant answer. Do not rely on it."

@@ -76,7 +76,7 @@ def curves(
     """One line for each method: the mean of `key` over these runs, at each checkpoint."""
     with figure(5, 3.4) as drawn:
         axes = drawn.subplots()
-        for name in dict.fromkeys(trial.method for trial in trials):
+        for name in dict.fromkeys(trial.method for trial in trials if trial.outcome.record.curve):
             own = [trial.outcome.record.curve for trial in trials if trial.method == name]
             steps, values = (
                 np.mean([[p[k] for p in c] for c in own], axis=0) for k in ("step", key)
@@ -132,6 +132,17 @@ def matrix(values: pd.DataFrame, labels: tuple[str, str], signed: bool) -> bytes
                     text = f"{value:.2f}" if signed else f"{100 * value:.0f}"
                     colour = "white" if abs(value) > 0.6 else "black"
                     axes.text(column, row, text, ha="center", va="center", color=colour, size=7)
+        return encoded(drawn)
+
+
+def reliability(bins: np.ndarray) -> bytes:
+    """How often answers are right against their confidence, from `calibration.bins`."""
+    count, confidence, right = bins[bins[:, 0] > 0].T
+    with figure(4, 3.7) as drawn:
+        axes = drawn.subplots()
+        axes.plot([0, 100], [0, 100], color="0.7", linewidth=1)
+        axes.scatter(100 * confidence / count, 100 * right / count, 10 + 200 * count / count.max())
+        axes.set(xlabel="probability of the answer (%)", ylabel="answers that are right (%)")
         return encoded(drawn)
 
 

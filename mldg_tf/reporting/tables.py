@@ -1,6 +1,9 @@
-"""A comparison's results as rows of text."""
+"""Results as rows of text."""
 
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from mldg_tf.pipeline.metrics import METRICS
 
@@ -137,6 +140,61 @@ def policy_tables(result: dict[str, Any]) -> list[Table]:
             method_rows(result, methods, "domain"),
         )
         for budget, methods in (("final", final), ("early", early))
+    ]
+
+
+def leaderboard(result: dict[str, Any]) -> list[Table]:
+    """Returns the candidates' scores and weights, best first, if the model is a blend."""
+    metric, entries = result["metric"], result["exported"]["leaderboard"]
+    scored = sorted(
+        (e for e in entries if e["score"] is not None),
+        key=lambda e: -METRICS[metric].sign * e["score"],
+    )
+    rows = [
+        [
+            e["candidate"],
+            "not scored" if e["score"] is None else number(e["score"], metric),
+            f"{e['weight']:.2f}",
+        ]
+        for e in scored + [e for e in entries if e["score"] is None]
+    ]
+    title = "Candidates, scored on held-out sources, and their weights in the exported model"
+    return [(title, [["candidate", metric_label(metric), "weight"], *rows])] * bool(entries)
+
+
+def domain_rows(result: dict[str, Any]) -> list[list[str]]:
+    """Returns a trained model's score on each held-out domain, beside a constant's."""
+    metric, constant = result["metric"], result["constant"]["targets"]
+    return [["held-out domain", "examples", "this model", "a constant"]] + [
+        [
+            name,
+            f"{entry['examples']:,}",
+            *(number(e["score"], metric) for e in (entry, constant[name])),
+        ]
+        for name, entry in result["targets"].items()
+    ]
+
+
+def class_rows(counts: pd.DataFrame) -> list[list[str]]:
+    """Returns each class's recall and precision, from counts by true and predicted class."""
+    right, totals = np.diag(counts), counts.sum(axis=1)
+    shares = (100 * right / counts.sum(axis=axis) for axis in (1, 0))
+    return [["class", "examples", "recall (%)", "precision (%)"]] + [
+        [name, f"{total:,.0f}", *("" if np.isnan(share) else f"{share:.1f}" for share in pair)]
+        for name, total, *pair in zip(counts.index, totals, *shares, strict=True)
+    ]
+
+
+def input_rows(profile: dict[str, dict[str, float]], most: int = 20) -> list[list[str]]:
+    """Returns the columns that a model relies on most."""
+    ranked = sorted(profile.items(), key=lambda item: -item[1]["reliance"])[:most]
+    return [["input", "reliance", "sources that agree"]] + [
+        [
+            name,
+            f"{e['reliance']:.2f}",
+            f"{e['agreeing']} of {e['compared']}" if e.get("compared") else "cannot be told",
+        ]
+        for name, e in ranked
     ]
 
 

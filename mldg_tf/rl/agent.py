@@ -157,9 +157,7 @@ class Agent(SteppedModel):
 
         It replaces an earlier export, and refuses a folder that holds anything else.
         """
-        path = Path(filepath).expanduser()
-        if path.exists() and not (path / saving.DESCRIPTION).exists() and any(path.iterdir()):
-            raise UserError(f"{path} holds other files, which an export would delete.")
+        saving.check_replaceable(path := Path(filepath).expanduser())
         policy = self.policy(self._memory.actions())
         (spec,), _ = policy.structured_input_signature
         signature = tf.function(

@@ -1,18 +1,37 @@
 """A SavedModel that takes what the user has, and that TensorFlow alone can load."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from mldg_tf.data import kinds, reading
+from mldg_tf.data.dataset import Dataset
 from mldg_tf.networks import saving
+from mldg_tf.pipeline.task import Task
 from mldg_tf.pipeline.trained import Trained
+from mldg_tf.serving import profiling
 
 
-def export(trained: Trained, about: dict[str, Any], path: Path) -> None:
-    """Writes a model from raw inputs to answers. `about` joins its description."""
-    model, description = trained.model, {**trained.description(), **about}
+def about(
+    trained: Trained, dataset: Dataset, sources: Sequence[str], metric: str
+) -> dict[str, Any]:
+    """Returns an export's description."""
+    return {
+        **trained.description(),
+        "metric": metric,
+        "dataset": dataset.name if dataset.name in reading.BUILT_IN else None,
+        "sources": sources,
+        "read": dataset.options.about_content(),
+        "profile": profiling.profile(trained, dataset, dataset.rows_of(sources)),
+    }
+
+
+def export(model: keras.Model, description: dict[str, Any], path: Path) -> None:
+    """Writes a model from raw inputs to answers."""
+    task = Task(description["classes"], threshold=description["threshold"])
     specs = keras.tree.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), model.input)
 
     @tf.function(input_signature=[specs], autograph=False)
@@ -20,12 +39,14 @@ def export(trained: Trained, about: dict[str, Any], path: Path) -> None:
         outputs = model(inputs, training=False)
         if description["classes"] is None:
             return {"prediction": outputs[:, 0]}
-        label = tf.gather(description["classes"], tf.argmax(outputs, axis=1))
+        label = tf.gather(description["classes"], task.decide(outputs))
         return {"probabilities": outputs, "label": label}
 
     signatures = {
         name: _traced(*signature)
-        for name, signature in trained.kind.signatures(answer, specs).items()
+        for name, signature in kinds.BY_NAME[description["inputs"]]
+        .signatures(answer, specs)
+        .items()
     }
     saving.save(model, signatures, description, path)
 

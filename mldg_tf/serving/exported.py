@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -12,6 +14,7 @@ from mldg_tf.data.checks import shift
 from mldg_tf.data.kinds.base import Contract, Request
 from mldg_tf.errors import UserError
 from mldg_tf.networks.saving import DESCRIPTION, FORMAT
+from mldg_tf.pipeline.task import Task
 from mldg_tf.serving import inspection
 
 
@@ -37,6 +40,10 @@ class Exported:
     @property
     def classes(self) -> list[str] | None:
         return self.description["classes"]
+
+    @property
+    def task(self) -> Task:
+        return Task(self.classes, threshold=self.description.get("threshold"))
 
     @property
     def kind(self) -> type[kinds.Kind]:
@@ -66,3 +73,19 @@ class Exported:
         if self.classes is None:
             return answers["prediction"].numpy()[:, None]
         return answers["probabilities"].numpy()
+
+
+class InMemory(Exported):
+    """A model and its description, which answer as their export would."""
+
+    def __init__(self, model: keras.Model, description: dict[str, Any]):
+        self.model, self.description, self.path = model, description, Path("the model")
+
+    @property
+    def contract(self) -> Contract:
+        return Contract(self.description)
+
+    def answer(self, request: Request) -> np.ndarray:
+        inputs = {name: tf.constant(value) for name, value in request.arguments.items()}
+        named = isinstance(self.model.input, dict)
+        return np.asarray(self.model(inputs if named else next(iter(inputs.values()))))

@@ -6,6 +6,7 @@ from mldg_tf import seeds
 from mldg_tf.errors import UserError
 
 _MOST_FOLDS = 12
+_REHEARSED_FOLDS = 5  # Choosing within each of k folds takes k (k + 1) / 2 fits.
 
 
 def make_folds(domains: Sequence[str], folds: int | None) -> list[tuple[str, ...]]:
@@ -23,3 +24,16 @@ def make_folds(domains: Sequence[str], folds: int | None) -> list[tuple[str, ...
     order = seeds.generator("folds").permutation(len(domains))
     groups = sorted(sorted(order[start::count]) for start in range(count))
     return [tuple(domains[index] for index in group) for group in groups]
+
+
+def few_folds(domains: Sequence[str]) -> list[tuple[str, ...]]:
+    return make_folds(domains, min(len(domains), _REHEARSED_FOLDS)) if len(domains) > 1 else []
+
+
+def rehearsal_folds(domains: Sequence[str], sources: Sequence[str]) -> list[tuple[str, ...]]:
+    """Groups the sources as all domains are grouped, unless that leaves too few groups."""
+    kept = set(sources)
+    folds = [own for fold in few_folds(domains) if (own := tuple(n for n in fold if n in kept))]
+    return (
+        folds if len(folds) >= min(len(sources), _REHEARSED_FOLDS - 1) > 1 else few_folds(sources)
+    )

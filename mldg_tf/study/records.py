@@ -47,6 +47,7 @@ class Record:
     step: int | None = None
     temperature: float = 1.0
     alignment: Sequence[list[Any]] = ()
+    leaderboard: Sequence[dict[str, Any]] = ()
     diverged: str | None = None
 
     @property
@@ -61,6 +62,7 @@ class Outcome:
     record: Record = dataclasses.field(default_factory=Record)
     targets: Scores = dataclasses.field(default_factory=dict)
     confusion: Sequence[list[Any]] = ()
+    reliability: Sequence[list[float]] = ()
     peeked: Scores = dataclasses.field(default_factory=dict)  # On the oracle's fifth.
     more: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

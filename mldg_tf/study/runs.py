@@ -10,15 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import files, seeds
-from mldg_tf.data.batching.examples import chunked
+from mldg_tf.data.batching.examples import chunked, equal_weights
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.learners.base import Context, Learner
+from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import starts
 from mldg_tf.pipeline.preparation import Preparation
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.study import scoring
 from mldg_tf.study.records import Job, Outcome, Record
+from mldg_tf.study.rehearsal import Memory, Rehearsal
 
 Watchers = Callable[[int], Sequence[keras.callbacks.Callback]]
 
@@ -35,6 +37,7 @@ class Runner:
         self.metric, self.shape = self.recipe.metric, dataset.kind.shape(self.recipe.image_size)
         self.compiled: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
         self.preparation = Preparation(dataset, self.start)
+        self.memory = Memory()
         self._strategy = strategy or tf.distribute.get_strategy()
         self._sources = functools.lru_cache(maxsize=2)(self.preparation.sources)
 
@@ -83,27 +86,57 @@ class Runner:
 
     def train(self, job: Job, watchers: Watchers = lambda member: ()) -> tuple[Trained, Record]:
         """Fits and calibrates. `watchers` gives callbacks for each member of the ensemble."""
-        names = tuple(self.source_names(job.held_out))
-        (sources, encoder), members = self._sources(names, job.seed, job.withheld), []
+        names, method = tuple(self.source_names(job.held_out)), job.method
+        if method.rehearses:
+            prepared = self.preparation.unsplit(
+                [n for n in names if n != job.withheld], job.seed, method.most_examples
+            )
+            rehearsal = Rehearsal(
+                self.preparation, prepared, job.seed, self.memory, self._candidates_context
+            )
+        else:
+            prepared, rehearsal = self._sources(names, job.seed, job.withheld), None
+        (sources, encoder), members = prepared, []
         for member in range(self.recipe.ensemble):
             seed = seeds.derive(job.seed, "member", member) if member else job.seed
-            compiled, measure = self.compiled[job.method.key], job.measure_alignment and not member
+            compiled, measure = self.compiled[method.key], job.measure_alignment and not member
             context = Context(
-                self.start, compiled, self._strategy, job.keep, watchers(member), measure
+                self.start, compiled, self._strategy, job.keep, watchers(member), measure, rehearsal
             )
-            members.append(job.method.fit(sources, job.settings, seed, context))
-        together = np.mean([member.validated for member in members], axis=0)
-        scores, task = (
-            sources.validation_scores(together, self.metric),
-            sources.calibrated(together),
-        )
+            members.append(method.fit(sources, job.settings, seed, context))
+        first, task, scores = members[0], sources.task, dict(members[0].scores)
+        if first.validated is not None:
+            together = np.mean([np.asarray(member.validated) for member in members], axis=0)
+            scores, task = (
+                sources.validation_scores(together, self.metric),
+                sources.calibrated(together),
+            )
         curve = _mean_curve([member.curve for member in members])
         trained = Trained(
             type(self.dataset.kind), self.shape, self.start.trunk, encoder, members, task
         )
         return trained, Record(
-            scores, curve, members[0].step, task.temperature, members[0].alignment
+            scores, curve, first.step, task.temperature, first.alignment, first.leaderboard
         )
+
+    def _candidates_context(self, candidate: Learner) -> Context:
+        # Apart from those of the study's own methods, which another thread may be using.
+        return Context(self.start, self.compiled[f"candidate {candidate.key}"], self._strategy)
+
+    def constant_scores(self, held_out: Sequence[str]) -> Scores:
+        """Scores the answer that ignores every input: the sources' mean label, or class shares."""
+        names = self.source_names(held_out)
+        task = self.preparation.task(rows := self.dataset.rows_of(names))
+        truth = self.preparation.truth(rows, task)
+        shares = equal_weights(truth.domains, truth.sample_weight) / len(rows)
+        mean = np.bincount(truth.y, shares, task.outputs) if task.classes else [shares @ truth.y]
+
+        def answer(rows: np.ndarray) -> Iterator[np.ndarray]:
+            return (np.tile(mean, (len(part), 1)) for part in chunked(rows, [task.outputs]))
+
+        return scoring.score_domains(
+            self.dataset, self.dataset.rows_of(held_out), names, answer, task, self.metric
+        )[0]
 
     def score(self, job: Job, trained: Trained, record: Record) -> Outcome:
         if job.withheld or not job.held_out:

@@ -13,7 +13,7 @@ from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError
 from mldg_tf.pipeline import calibration
-from mldg_tf.pipeline.metrics import METRICS, domain_scores, predicted
+from mldg_tf.pipeline.metrics import METRICS, domain_scores
 from mldg_tf.pipeline.task import Task
 
 _MOST_CLASSES_IN_CONFUSION = 40
@@ -27,13 +27,14 @@ def score_domains(
     answer: Callable[[np.ndarray], Iterable[np.ndarray]],
     task: Task,
     metric: str,
-) -> tuple[dict[str, dict[str, Any]], list[list[Any]]]:
+) -> tuple[dict[str, dict[str, Any]], list[list[Any]], list[list[float]]]:
     """Scores a model on `rows`, less those of other domains that copy or repeat a source example.
 
     `answer` yields chunks, of which only what the metric needs is kept.
 
     Returns:
-        Each domain's entry for `targets`, and counts as [true class, predicted class, count].
+        Each domain's entry for `targets`, counts as [true class, predicted class, count], and
+        those of `calibration.bins`.
     """
     asked, rows = rows, new_rows(dataset, rows, sources)
     counts, positions = (
@@ -45,15 +46,11 @@ def score_domains(
         raise UserError(
             f"{metric} can take {_MOST_OUTPUTS:,} examples times classes. Choose another."
         )
-    parts = ((a if whole else a.argmax(axis=1), a.max(axis=1)) for a in answer(rows))
-    (answers, confidence), labels = (
-        map(np.concatenate, zip(*parts, strict=True)),
-        dataset.labels[rows],
-    )
-    truth = task.truth(labels)
-    scores = domain_scores(
-        truth, answers, {n: positions[n] for n in names.in_order(list(positions))}, metric
-    )
+    parts = (_kept(chunk, task, whole) for chunk in answer(rows))
+    answers, guesses, confidence = map(np.concatenate, zip(*parts, strict=True))
+    truth = task.truth(labels := dataset.labels[rows])
+    in_order = {name: positions[name] for name in names.in_order(list(positions))}
+    scores = domain_scores(truth, answers, in_order, metric, dataset.weights_of(rows))
     if undefined := positions.keys() - scores.keys():
         raise _one_class(metric, min(undefined))
     for name, entry in scores.items():
@@ -64,13 +61,20 @@ def score_domains(
         if task.classes:
             own = positions[name]
             entry["calibration_error"] = calibration.error(
-                confidence[own], predicted(answers[own]) == truth[own]
+                confidence[own], guesses[own] == truth[own]
             )
+    bins = calibration.bins(confidence, guesses == truth).tolist() if task.classes else []
     if not task.classes or task.outputs > _MOST_CLASSES_IN_CONFUSION:
-        return scores, []
-    guessed = np.array(task.classes, object)[predicted(answers)]
+        return scores, [], bins
+    guessed = np.array(task.classes, object)[guesses]
     pairs = pd.DataFrame({"true": labels, "predicted": guessed}).value_counts().sort_index()
-    return scores, [[*pair, int(count)] for pair, count in pairs.items()]
+    return scores, [[*pair, int(count)] for pair, count in pairs.items()], bins
+
+
+def _kept(chunk: np.ndarray, task: Task, whole: bool) -> tuple[np.ndarray, ...]:
+    """Returns what the metric reads, the answers, and their probabilities."""
+    guesses = task.decide(chunk)
+    return chunk if whole else guesses, guesses, chunk[np.arange(len(chunk)), guesses]
 
 
 def check_scorable(

@@ -43,9 +43,12 @@ def _each_withheld(trial: Job, sources: Sequence[str]) -> list[Job]:
 
 def _by_withheld(trial: Job, records: Sequence[Record], sign: int) -> Judged:
     """Takes the checkpoint with the best mean score on the withheld sources."""
-    if any(record.diverged for record in records):
+    if any(record.validation is None for record in records):
         return None, trial
-    curve = np.mean([[point["validation"] for point in r.curve] for r in records], axis=0)
+    curve = np.mean(
+        [[point["validation"] for point in r.curve] or [r.validation or 0.0] for r in records],
+        axis=0,
+    )
     keep = int(np.argmax(sign * curve))
     return float(curve[keep]), dataclasses.replace(trial, keep=keep)
 

@@ -28,6 +28,7 @@ from mldg_tf.study.sweep import Sweep, seed_range
 from mldg_tf.workflows import driver
 
 DEFAULT_METHODS = ("pooled", "erm", "mldg", "mldg-gc", "mldg-gn")
+DEFAULT_STOCK = ("linear", "boosting")  # Unless a backbone is tuned.
 BASELINE = "erm"
 
 
@@ -35,7 +36,7 @@ def compare(
     dataset: Dataset | Data,
     network: Any = None,
     *,
-    methods: Sequence[str] | Mapping[str, Learner] = DEFAULT_METHODS,
+    methods: Sequence[str] | Mapping[str, Learner] | None = None,
     seeds: int = 3,
     trials: int = 3,
     seed: int = 0,
@@ -73,6 +74,8 @@ def compare(
     check_choice("`selection`", selection, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)
     check_at_least(2, folds=folds)
+    if methods is None:
+        methods = DEFAULT_METHODS + DEFAULT_STOCK * (recipe.get("tune", "none") == "none")
     chosen = dict(methods if isinstance(methods, Mapping) else map(learners.resolve, methods))
     chosen = chosen if BASELINE in chosen else {BASELINE: _baseline_for(chosen), **chosen}
     dataset = data.reading.given(dataset, split_off(recipe))
@@ -105,7 +108,7 @@ def compare(
         result["recommendation"] = advice.recommend(result, tried, chosen, dataset, flags)
         written = table_writing.texts(result, tried, tables.comparison_tables(result))
         written |= {name: page(result) for name, page in (pages or {}).items()}
-        return result, {**written, report.OUTPUT: report.page(result, tried)}
+        return result, {**written, report.OUTPUT: report.comparison_page(result, tried)}
 
     path = output_dir or run_folder.default_path(
         binary, run_folder.stem(dataset.name), sweep.fingerprint[:8]

@@ -15,7 +15,6 @@ from mldg_tf.data.options import ONLY_DOMAIN
 from mldg_tf.data.reading import Data
 from mldg_tf.errors import MissingColumnError, UserError, listing
 from mldg_tf.pipeline import metrics
-from mldg_tf.pipeline.task import Task
 from mldg_tf.serving.exported import Exported
 from mldg_tf.study import scoring
 from mldg_tf.study.run_folder import RunFolder
@@ -107,8 +106,8 @@ def _evaluate_on(
                 done += len(chunk)
                 bar.update(len(chunk))
 
-    rows, task = dataset.rows_of(domains), Task(model.classes)
-    targets, _ = scoring.score_domains(dataset, rows, sources, answer, task, metric)
+    rows, task = dataset.rows_of(domains), model.task
+    targets, *_ = scoring.score_domains(dataset, rows, sources, answer, task, metric)
     found = watch.conclude(allow_shift) if watch else {"shift": {}, "notes": []}
     for name, entry in targets.items():
         known = "source" if trained_on.find(name) else "held-out"
@@ -124,11 +123,13 @@ def _evaluate_on(
 
 
 def _load(model: Exported, dataset: Data, given: dict[str, Any]) -> Dataset:
-    """A new site's file need not have the groups that training had."""
+    """A new site's file need not have the groups or the weights that training had."""
     options = _read_options(model, dataset, given)
-    with contextlib.suppress(MissingColumnError):
-        return data.load(dataset, **options)
-    return data.load(dataset, **options | {"group_column": given.get("group_column")})
+    optional = [n for n in ("group_column", "weight_column") if options.get(n) and n not in given]
+    for absent in ([], *([name] for name in optional)):
+        with contextlib.suppress(MissingColumnError):
+            return data.load(dataset, **options | dict.fromkeys(absent))
+    return data.load(dataset, **options | dict.fromkeys(optional))
 
 
 def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict[str, Any]:

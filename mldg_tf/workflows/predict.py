@@ -92,7 +92,7 @@ def _frame(model: Exported, request: Request) -> pd.DataFrame:
         frame = pd.DataFrame({"prediction": outputs[:, 0]})
     else:
         frame = pd.DataFrame(outputs, columns=[f"probability_{name}" for name in model.classes])
-        frame.insert(0, "label", np.array(model.classes, object)[outputs.argmax(axis=1)])
+        frame.insert(0, "label", np.array(model.classes, object)[model.task.decide(outputs)])
     if request.errors:
         frame.loc[np.array(request.errors, object) != ""] = None
         frame["error"] = request.errors

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,35 +13,38 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import split_off
 from mldg_tf.data.reading import Data
 from mldg_tf.engine import replicas
-from mldg_tf.errors import UserError
-from mldg_tf.learners import methods
+from mldg_tf.errors import DivergedError, UserError
 from mldg_tf.learners.base import Learner
+from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.recipe import Recipe
-from mldg_tf.serving import export, profiling
-from mldg_tf.study import run_folder
+from mldg_tf.reporting import report
+from mldg_tf.serving import export
+from mldg_tf.study import run_folder, verdict
+from mldg_tf.study.executors import cluster
 from mldg_tf.study.executors.watched import Watched
-from mldg_tf.study.folds import make_folds
-from mldg_tf.study.records import Job, Trial
+from mldg_tf.study.folds import few_folds, make_folds
+from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 from mldg_tf.study.sweep import Sweep
 from mldg_tf.workflows import driver
 
-_OUTPUTS = ("saved_model", "model.keras", "logs")
+_OUTPUTS = ("saved_model", "model.keras", "logs", report.OUTPUT)
 
 
 def train(
     dataset: Dataset | Data,
     network: Any = None,
     *,
-    method: str | Learner = "mldg",
+    method: str | Learner | None = None,
     variant: str | None = None,
     target: str | None = None,
     folds: int | None = None,
     seed: int = 0,
     settings: Mapping[str, float] | None = None,
     strategy: str | tf.distribute.Strategy | None = None,
+    scheduler: str | None = None,
     output_dir: files.StrPath | None = None,
     overwrite: bool = False,
     on_audit: Callable[[Audit], None] | None = None,
@@ -52,16 +55,19 @@ def train(
     `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes. `network` is the recipe's.
 
     Args:
-        method: mldg (the default), erm, pooled or another baseline.
+        method: auto, constant, linear, forest, boosting, mldg, erm, pooled or another baseline. By
+            default auto, or mldg if a variant, a network or one of MLDG's settings is given.
         variant: MLDG's objective: vanilla (the default), gc or gn.
         target: The domain to hold out of the exported model. Without it, folds estimate the
             score on an unseen domain, and the exported model trains on all domains.
-        folds: How many folds. By default one for each domain, up to 12. With 0 there is none.
+        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto.
+            With 0 there is none.
         seed: Fixes the validation split, the initial weights and the batches.
-        settings: A baseline's own settings, by name, in place of their defaults.
+        settings: A learner's own settings, by name, in place of their defaults.
         learning_rate (float): The optimizer's. The default depends on the network.
         strategy: mirrored (all local GPUs), multi_worker (see TF_CONFIG) or, in Python, any
             strategy of tf.distribute. Only the chief writes.
+        scheduler: The address of a Dask scheduler, whose workers then do the folds.
         output_dir: Where results go. By default a new folder under runs/.
         overwrite: Whether a finished run there may be replaced.
         on_audit: Gets the audit, before training starts.
@@ -69,26 +75,24 @@ def train(
             and the options of `mldg_tf.data.load`.
     """
     seeds.check(seed)
-    strategy = replicas.make_strategy(strategy)
-    options = {key: recipe.pop(key) for key in methods.MLDG_OPTIONS if key in recipe}
-    settings = {
-        **(settings or {}),
-        **{k: recipe.pop(k) for k in methods.COMMON_SETTINGS if k in recipe},
-    }
-    name, chosen = learners.resolve(method, variant, **options)
+    devices = replicas.make_strategy(strategy)
     if target is not None and folds:
         raise UserError("Give `target` or `folds`, not both.")
     dataset = data.reading.given(dataset, split_off(recipe))
-    runner = Runner(dataset, Recipe(network=network, **recipe), strategy)
+    context = {"strategy": strategy, "make_domains": dataset.options.make_domains}
+    name, chosen = learners.asked_for(
+        method, variant, settings, recipe := {**recipe, **context, "network": network}
+    )
+    runner = Runner(
+        dataset, Recipe(**{k: v for k, v in recipe.items() if k not in context}), devices
+    )
     final = () if target is None else (dataset.find_domain(target),)
-    alone = dataset.options.make_domains and len(dataset.rows) == 1 and folds is None
-    estimates = [] if final or alone else make_folds(list(dataset.rows), folds)
-    chosen = dataclasses.replace(chosen, settings={**chosen.settings, **settings})  # type: ignore[type-var]
-    values = runner.default_settings(chosen)
+    estimates = [] if final else _folds(dataset, chosen, folds)
+    job = Job(chosen, runner.default_settings(chosen), seed, final)
     runner.check([chosen], [*estimates, final])
-    if not replicas.is_chief(strategy):
+    if not replicas.is_chief(devices):
         for held_out in [*estimates, final]:
-            runner.train(Job(chosen, values, seed, held_out))
+            runner.train(dataclasses.replace(job, held_out=held_out))
         return {}
 
     path = output_dir or run_folder.default_path(
@@ -96,42 +100,64 @@ def train(
     )
     folder, audit = RunFolder(path, _OUTPUTS), data.audit(dataset)
     # Workers train in step, so none may skip what an earlier attempt did.
-    resumable = not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    resumable = not isinstance(devices, tf.distribute.MultiWorkerMirroredStrategy)
     watched = Watched(folder, [*estimates, final], resumable)
-    config = {"method": name, **chosen.options_on(runner.start), **values}
+    config = {"method": name, **chosen.options_on(runner.start), **job.settings}
     config |= {"target": final[0] if final else None, "folds": len(estimates), "seed": seed}
 
     def conclude(trials: list[Trial]) -> driver.Conclusion:
-        trained, record = watched.train(runner, job := Job(chosen, values, seed, final))
+        if diverged := [t.outcome.record.diverged for t in trials if t.outcome.record.diverged]:
+            raise DivergedError(diverged[0])
+        trained, record = watched.train(runner, job)
         outcomes = [*(trial.outcome for trial in trials), runner.score(job, trained, record)]
-        targets = {name: entry for o in outcomes for name, entry in o.targets.items()}
-        about = {
-            "metric": runner.metric,
-            "dataset": dataset.name if dataset.name in data.reading.BUILT_IN else None,
-            "sources": runner.source_names(final),
-            "read": dataset.options.about_content(),
-            "profile": profiling.profile(
-                trained, dataset, dataset.rows_of(runner.source_names(final))
-            ),
-        }
-        kept = {key: getattr(record, key) for key in ("step", "sources", "curve", "temperature")}
+        about = export.about(trained, dataset, runner.source_names(final), runner.metric)
+        kept = ("step", "sources", "curve", "temperature", "leaderboard")
         result = {
             "config": {**runner.describe(), **config},
             "metric": runner.metric,
-            **metrics.summary({n: targets[n] for n in dataset.rows if n in targets}, runner.metric),
-            "exported": {"classes": trained.task.classes, **kept},
+            **_estimate(runner, outcomes, [*estimates, final]),
+            "exported": {"classes": trained.task.classes, **{k: getattr(record, k) for k in kept}},
             "audit": audit.as_dict(),
         }
-        saved_model = functools.partial(export.export, trained, about)
-        return result, {"model.keras": trained.model.save, "saved_model": saved_model}
+        return result, {
+            "model.keras": trained.model.save,
+            "saved_model": functools.partial(export.export, trained.model, about),
+            report.OUTPUT: report.model_page(result, outcomes, about["profile"]),
+        }
 
     return driver.conduct(
-        Sweep(runner, {name: chosen}, [(held_out, seed) for held_out in estimates], trials=1),
+        Sweep(
+            runner, {name: chosen.for_estimates()}, [(fold, seed) for fold in estimates], trials=1
+        ),
         conclude,
         folder,
         overwrite,
-        execute=watched,
+        execute=functools.partial(cluster.on_dask, scheduler) if scheduler else watched,
         on_start=functools.partial(on_audit, audit) if on_audit else None,
         reopens=False,
         reuse=resumable,
     )
+
+
+def _folds(dataset: Dataset, learner: Learner, folds: int | None) -> list[tuple[str, ...]]:
+    domains = list(dataset.rows)
+    if folds is None and (learner.rehearses or (dataset.options.make_domains and not domains[1:])):
+        return few_folds(domains)
+    return make_folds(domains, folds)
+
+
+def _estimate(
+    runner: Runner, outcomes: Sequence[Outcome], folds: Sequence[Sequence[str]]
+) -> dict[str, Any]:
+    """Returns the held-out scores with half their 95% interval, and those of a constant."""
+
+    def summary(parts: Iterable[Scores]) -> dict[str, Any]:
+        found = {name: entry for part in parts for name, entry in part.items()}
+        return metrics.summary(
+            {n: found[n] for n in runner.dataset.rows if n in found}, runner.metric
+        )
+
+    own = summary(outcome.targets for outcome in outcomes)
+    interval = verdict.half_width([entry["score"] for entry in own["targets"].values()])
+    constant = summary(map(runner.constant_scores, filter(None, folds)))
+    return {**own, "interval": interval, "constant": constant}

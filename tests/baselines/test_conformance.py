@@ -9,13 +9,13 @@ import tensorflow as tf
 
 import mldg_tf
 from mldg_tf import UserError, baselines, data
-from mldg_tf.learners import BY_NAME as METHODS
 from mldg_tf.models.stepped import SteppedModel
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
 from tests.samples import blobs, compiled, flat, mlp
 
+METHODS = {n: m for n, m in mldg_tf.learners.BY_NAME.items() if isinstance(m, mldg_tf.Method)}
 # Each method, with the settings that turn its own noise off.
 CASES = {
     **{

@@ -12,6 +12,7 @@ import mldg_tf
 from mldg_tf import UserError, data
 from mldg_tf.data.checks import duplicates
 from mldg_tf.pipeline import metrics, preparation
+from mldg_tf.pipeline.task import Task
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.study.folds import make_folds
 from tests import samples
@@ -19,6 +20,7 @@ from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
 
 
 def train(dataset, folder, **options):
+    options.setdefault("method", "mldg")
     return mldg_tf.train(
         dataset, **{"output_dir": folder, "steps": 40, "target": "site3", **options}
     )
@@ -230,7 +232,10 @@ def test_many_domains_are_held_out_in_groups():
 def test_metrics_agree_with_scikit_learn_and_count_unknown_classes_wrong():
     random = np.random.default_rng(0)
     truth, outputs = random.integers(0, 3, 200), random.dirichlet([1, 1, 1], 200)
-    score = {name: metric.compute for name, metric in metrics.METRICS.items()}
+    score = {
+        name: lambda y, found, m=m: m.compute(y, m.reads(found, Task(["a", "b"])), None)
+        for name, m in metrics.METRICS.items()
+    }
     assert score["auroc"](truth, outputs) == pytest.approx(
         sk.roc_auc_score(truth, outputs, multi_class="ovr")
     )

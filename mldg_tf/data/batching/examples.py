@@ -71,6 +71,13 @@ def rows_by_name(names: np.ndarray) -> dict[str, np.ndarray]:
     return {str(name): rows for name, rows in zip(distinct, groups, strict=False)}
 
 
+def equal_weights(domains: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+    """Scales the examples' `own` weights so that all domains count alike, with a mean of 1."""
+    codes, own = pd.factorize(domains)[0], np.ones(len(domains)) if own is None else own
+    weights = own / np.bincount(codes, own)[codes]
+    return weights / weights.mean()
+
+
 def chunk_size(shape: Sequence[int]) -> int:
     """Returns how many examples of this shape are few enough to hold and enough to be quick."""
     return max(1, _CHUNK_VALUES // int(np.prod(shape)))

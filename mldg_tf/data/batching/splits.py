@@ -54,6 +54,15 @@ def validation_mask(
     return mask
 
 
+def evenly(domains: np.ndarray, most: int | None, seed: int) -> np.ndarray:
+    """Returns the positions of up to `most` examples, leaving out those of the largest domains."""
+    if most is None or len(domains) <= most:
+        return np.arange(len(domains))
+    order = seeds.generator(seed, "sample").permutation(len(domains))
+    turn = pd.Series(order).groupby(domains[order]).cumcount().to_numpy()
+    return np.sort(order[np.argsort(turn, kind="stable")[:most]])
+
+
 def _spread(
     size: int, count: int, strata: np.ndarray | None, random: np.random.Generator
 ) -> np.ndarray:

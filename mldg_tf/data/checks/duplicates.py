@@ -10,6 +10,10 @@ _SAMPLE = 2_000
 _MOST_CHANCE_MATCHES = 0.01  # The share of new rows that may match a seen one by chance.
 
 
+def known(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    return copies(dataset, seen, scored) | repeats(dataset, seen, scored)
+
+
 def copies(dataset: Dataset, seen: np.ndarray, scored: np.ndarray) -> np.ndarray:
     """Marks the `scored` rows that are exact copies of a `seen` row."""
     originals = dataset.copy_keys[seen][~is_common(dataset, seen)]

@@ -13,6 +13,7 @@ _RELIED_ON = 0.1  # The share of a model's variation that shifted columns may ha
 _ENOUGH_ROWS = 10
 _FEW_VALUES = 10
 _MOST_NOTES = 12
+_USUAL = ("low", "high", "new", "least_gaps", "most_gaps", "spread", "discrete", "reliance")
 _SUMS = ("rows", "gaps", "new", "far", "total", "squares")
 
 
@@ -55,9 +56,7 @@ class Watch:
 
     def __init__(self, gauge: Gauge, profile: Mapping[str, Mapping[str, float]]):
         self._gauge, self._names = gauge, np.array(list(gauge.traits), object)
-        self._usual = {
-            key: np.array([profile[n][key] for n in self._names]) for key in profile[self._names[0]]
-        }
+        self._usual = {key: np.array([profile[n][key] for n in self._names]) for key in _USUAL}
         self._is = {t: np.array(list(gauge.traits.values())) == t for t in ("category", "number")}
         self._sums: dict[str, np.ndarray] = {}
 

@@ -1,12 +1,13 @@
 """A table with a label column and a domain column."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mldg_tf.data import columns, gaps, labels, names
-from mldg_tf.data.columns import Category, Column
+from mldg_tf.data.columns import Category, Column, Number
 from mldg_tf.data.columns.identifiers import is_identifier
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.dataset import Dataset, assemble
@@ -18,14 +19,13 @@ from mldg_tf.errors import UserError, listing
 
 def read(source: Source, options: ReadOptions) -> Dataset:
     file, label, domain = _open(source, options)
-    group, image = (
-        name and file.find(name) for name in (options.group_column, options.image_column)
-    )
-    if label in (domain, group, image):
+    roles = (options.group_column, options.image_column, options.weight_column)
+    group, image, weight = (name and file.find(name) for name in roles)
+    if label in (domain, group, image, weight):
         raise UserError(f"The label column can have no other role. Received: {label!r} twice")
-    reserved = set(filter(None, (label, domain, group, image)))
+    reserved = set(filter(None, (label, domain, group, image, weight)))
     features = [] if image else _features(file, reserved)
-    table = _read_columns(file, features, reserved, label)
+    table = _read_columns(file, features, reserved, [label, weight])
     domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
     if doubtful := sorted(name for name in {*domains} if name and name.lower() in gaps.ALWAYS):
@@ -38,7 +38,9 @@ def read(source: Source, options: ReadOptions) -> Dataset:
         inputs = _typed(file, table[features], domains, notes)
     name = "arrays" if isinstance(source, pd.DataFrame) else str(source)
     parsed = labels.from_cells(table[label], file.options)
-    return assemble(name, inputs, parsed, domains, options, table[group] if group else None, notes)
+    weights = Number().parse(table[weight], file.options) if weight else None
+    groups = table[group] if group else None
+    return assemble(name, inputs, parsed, domains, options, groups, notes, weights)
 
 
 def typed_frame(
@@ -77,12 +79,15 @@ def _given_types(file: TableFile) -> dict[str, Column]:
 
 
 def _read_columns(
-    file: TableFile, features: Sequence[str], reserved: Collection[str], label: str = ""
+    file: TableFile,
+    features: Sequence[str],
+    reserved: Collection[str],
+    numeric: Collection[Any] = (),
 ) -> pd.DataFrame:
     """Reads each column as numbers if all of it is plain ones, and else as it is written."""
     codes = {*map(file.find, file.options.categorical_columns)}
     codes |= {name for name, kind in _given_types(file).items() if isinstance(kind, Category)}
-    file.settle_decimal({*features, label} - codes - {""})
+    file.settle_decimal({*features, *numeric} - codes - {None})
     written = {*reserved, *codes}
     while True:
         parts, found = [], set[str]()

@@ -29,6 +29,7 @@ class Watched:
         logs = self._folder.path / "logs" / ("final" if number == count else f"fold{number}")
         backup = self._folder.backup_dir(runner.identity(job))
         self._folder.claim("logs")
+        runner.memory.folder = self._folder.backup_dir(runner.fingerprint)
         if not backup.exists():
             shutil.rmtree(logs, ignore_errors=True)  # Another run's curves would overlap.
 

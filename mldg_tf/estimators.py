@@ -1,0 +1,244 @@
+"""`Classifier` and `Regressor`: what `bin/train` does, in memory and as scikit-learn estimators."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import base
+from sklearn.utils import multiclass, validation
+from sklearn.utils.class_weight import compute_sample_weight
+
+from mldg_tf import data, files, learners, seeds
+from mldg_tf.data import names
+from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.kinds import Array
+from mldg_tf.data.options import ReadOptions
+from mldg_tf.errors import UserError
+from mldg_tf.networks import saving
+from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.reporting import report
+from mldg_tf.serving import export
+from mldg_tf.serving.exported import InMemory
+from mldg_tf.study.records import Job
+from mldg_tf.study.runs import Runner
+
+_READING = (
+    "input_columns",
+    "drop_columns",
+    "categorical_columns",
+    "decimal",
+    "date_order",
+    "letter_case",
+)
+_RECIPE = ("metric", "network", "backbone", "steps", "batch_size", "class_weight", "threshold")
+_MOST_PARTS, _LEAST_IN_A_PART = 5, 10
+
+
+class _Estimator(base.BaseEstimator):
+    __metadata_request__fit: ClassVar = {"domains": True, "groups": False}
+
+    def __init__(
+        self,
+        method: Any = None,
+        *,
+        variant: str | None = None,
+        metric: str | None = None,
+        seed: int = 0,
+        settings: Mapping[str, float] | None = None,
+        network: Any = None,
+        backbone: str | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        threshold: float | None = None,
+        input_columns: Sequence[str] | None = None,
+        drop_columns: Sequence[str] | None = None,
+        categorical_columns: Sequence[str] | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        letter_case: str | None = None,
+        allow_shift: bool = False,
+    ):
+        for name, value in locals().items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, domains: Any = None, groups: Any = None
+    ) -> Self:
+        """Trains on a data frame or an array.
+
+        Args:
+            domains: The site of each row. Without it, random parts of the rows stand in for sites.
+            groups: The patient or device of each row, which is never both trained on and scored.
+        """
+        seeds.check(self.seed)
+        dataset, given = self._dataset(X, y, sample_weight, domains, groups), self._given(_RECIPE)
+        if isinstance(self.class_weight, Mapping):  # It is in the rows' weights.
+            del given["class_weight"]
+        for note in dataset.notes:
+            warnings.warn(note, stacklevel=2)
+        self.method_, learner = learners.asked_for(self.method, self.variant, self.settings, given)
+        runner = Runner(dataset, Recipe(**given))
+        runner.check([learner], [()])
+        trained, record = runner.train(
+            Job(learner, runner.default_settings(learner), self.seed, ())
+        )
+        self.model_ = trained.model
+        self.description_ = export.about(trained, dataset, list(dataset.rows), runner.metric)
+        self.leaderboard_ = pd.DataFrame(
+            list(record.leaderboard), columns=["candidate", "score", "weight"]
+        )
+        return self
+
+    def export(self, path: files.StrPath) -> None:
+        """Writes the SavedModel that `bin/train` would."""
+        validation.check_is_fitted(self)
+        saving.check_replaceable(folder := Path(path).expanduser())
+        export.export(self.model_, self.description_, folder)
+
+    def _given(self, parameters: Sequence[str]) -> dict[str, Any]:
+        return {name: value for name in parameters if (value := getattr(self, name)) is not None}
+
+    def _dataset(self, x: Any, y: Any, weights: Any, domains: Any, groups: Any) -> Dataset:
+        x, task = (
+            self._inputs(x, reset=True),
+            "classification" if base.is_classifier(self) else "regression",
+        )
+        if y is None:
+            raise UserError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = validation.check_array(
+            validation.column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y"
+        )
+        validation.check_consistent_length(x, y, weights, domains, groups)
+        if weights is not None and (weights := np.asarray(weights)).ndim != 1:
+            raise UserError(
+                f"`sample_weight` needs one number for each row. Received: {weights.shape}"
+            )
+        if weights is not None and not weights.any():
+            raise UserError("`sample_weight` must hold a weight that is not zero.")
+        if isinstance(self.class_weight, Mapping):
+            weights = compute_sample_weight(self.class_weight, y) * (
+                1 if weights is None else weights
+            )
+        y, options = self._labels(y), {"task": task, **self._given(_READING)}
+        domains = (
+            _random_parts(len(y), groups, self.seed) if domains is None else np.asarray(domains)
+        )
+        if isinstance(x, pd.DataFrame):
+            return data.from_arrays(x, y, domains, groups, weights, **options)
+        return assemble(
+            "arrays", Array(x), y, domains.ravel(), ReadOptions(**options), groups, weights=weights
+        )
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
+        return y.astype(np.float64)
+
+    def _inputs(self, x: Any, reset: bool) -> Any:
+        if not isinstance(x, pd.DataFrame) or (
+            not reset and self.description_["inputs"] != "table"
+        ):
+            checks: Any = {"dtype": np.float32, "allow_nd": True, "ensure_all_finite": "allow-nan"}
+            if reset or self.description_["inputs"] != "table":
+                return validation.validate_data(
+                    self, x, reset=reset, ensure_min_samples=1 + reset, **checks
+                )
+            # As a model of a frame is given an array, its columns are taken to be in order.
+            x = validation.validate_data(self, x, reset=False, dtype=None, ensure_all_finite=False)
+            return pd.DataFrame(x, columns=getattr(self, "feature_names_in_", None)).infer_objects()
+        return validation.validate_data(self, x, skip_check_array=True) if reset else x
+
+    def _answers(self, x: Any) -> np.ndarray:
+        validation.check_is_fitted(self)
+        x, model = self._inputs(x, reset=False), InMemory(self.model_, self.description_)
+        options, watch, parts = (
+            ReadOptions(decimal=self.decimal, date_order=self.date_order),
+            model.watch(),
+            [],
+        )
+        is_table = isinstance(x, pd.DataFrame)
+        for request in (
+            model.kind.requests_at(x, model.contract, options)
+            if is_table
+            else model.requests(Array(x))
+        ):
+            parts.append(model.answer(request))
+            if watch:
+                watch.add(request)
+        if not parts:
+            raise UserError("The input has no rows.")
+        if watch:
+            watch.conclude(self.allow_shift)
+        return np.concatenate(parts).astype(np.float64)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**kwargs)
+        if len(board := getattr(self, "leaderboard_", ())):
+            entries = pd.DataFrame(board).astype(object).replace({np.nan: None}).to_dict("records")
+            result = {"metric": self.description_["metric"], "exported": {"leaderboard": entries}}
+            bundle["text/html"] = bundle.get("text/html", "") + report.leaderboard_table(result)
+        return bundle
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        return tags
+
+
+class Classifier(base.ClassifierMixin, _Estimator):
+    """Predicts a class at a new site. The arguments are the flags of `bin/train`.
+
+    Attributes:
+        classes_: The labels, in the order of the probabilities.
+        leaderboard_: Each candidate's score on held-out sources, and its weight.
+        model_: The Keras model from raw inputs to probabilities.
+    """
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
+        multiclass.check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(set(self._names)) < len(self._names) or "" in self._names:
+            raise UserError(f"Some labels are blank, or differ only in spacing: {self._names[:20]}")
+        return codes
+
+    @property
+    def _names(self) -> list[str]:
+        return [names.as_text(label) for label in self.classes_]
+
+    def _dataset(self, *arguments: Any) -> Dataset:
+        """Reads the classes as numbers, so that none is merged or taken for a gap."""
+        dataset = super()._dataset(*arguments)
+        return dataclasses.replace(
+            dataset, labels=np.array(self._names, object)[dataset.labels.astype(int)]
+        )
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        answers = self._answers(X)
+        found = pd.DataFrame(
+            answers / answers.sum(axis=1, keepdims=True), columns=self.description_["classes"]
+        )
+        return found.reindex(columns=self._names, fill_value=0.0).to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        answers, about = self._answers(X), self.description_
+        chosen = InMemory(self.model_, about).task.decide(answers)
+        return self.classes_[pd.Index(self._names).get_indexer(about["classes"])[chosen]]
+
+
+class Regressor(base.RegressorMixin, _Estimator):
+    """Predicts a quantity at a new site. See `Classifier`."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._answers(X)[:, 0]
+
+
+def _random_parts(count: int, groups: Any, seed: int) -> np.ndarray:
+    codes = np.arange(count) if groups is None else pd.factorize(np.asarray(groups).ravel())[0]
+    parts = np.clip(count // _LEAST_IN_A_PART, 1, _MOST_PARTS)
+    return seeds.generator(seed, "parts").permutation(codes.max() + 1)[codes] % parts

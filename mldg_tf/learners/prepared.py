@@ -1,0 +1,119 @@
+"""A learner on vectors that have first been transformed."""
+
+import copy
+import dataclasses
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+from scipy import special
+
+from mldg_tf import seeds
+from mldg_tf.data.batching.examples import Rows
+from mldg_tf.learners.base import Context, Learner, Settings
+from mldg_tf.learners.methods import Method
+from mldg_tf.learners.stock.base import Problem, Step, Steps
+from mldg_tf.networks.fitted import Piecewise, UnitLength, Widening
+from mldg_tf.pipeline.sources import Sources
+from mldg_tf.pipeline.trained import Fitted
+
+_KNOTS = 33
+_ROWS_FOR_KNOTS = 20_000
+_MOST_VALUES_IN_MEMORY = 2**26
+# Networks of one width and one batch size share a compiled step, whatever the fold.
+_WIDTH_STEP, _BATCH_SIZE = 32, 120
+_MOST_STEPS = 6_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared(Learner):
+    """Feeds `learner` each feature's `ranks` as normal scores, and examples of `unit` length.
+
+    `noise` is the deviation of what is added to every training batch, which then needs twice the
+    steps.
+    """
+
+    learner: Learner
+    ranks: bool = False
+    unit: bool = False
+    noise: float = 0.0
+    settings: Settings = dataclasses.field(default_factory=dict)
+
+    @property
+    def identity(self) -> Any:
+        return [
+            self.learner.identity,
+            dict(self.learner.settings),
+            self.ranks,
+            self.unit,
+            self.noise,
+        ]
+
+    @property
+    def key(self) -> str:
+        return self.learner.key
+
+    def default_settings(self, learning_rate: float) -> dict[str, Any]:
+        return self.learner.default_settings(learning_rate)
+
+    def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
+        steps: list[Step] = []
+        if self.ranks:
+            steps.append(_to_normal_scores(Problem.of(sources, seed, _ROWS_FOR_KNOTS).x))
+        if self.unit:
+            steps.append((UnitLength, {}))
+        width = used = int(np.prod(sources.shape))
+        if isinstance(self.learner, Method):
+            width += -width % _WIDTH_STEP
+            steps += [(Widening, {"zeros": np.zeros(width - used, np.float32)})] * (width > used)
+            context = dataclasses.replace(context, start=self._shortened(context, sources))
+        front, train = Steps(steps, sources.shape), sources.train
+        x: Any = Rows(lambda rows: front.outputs(train.x[rows]), np.arange(len(train)))
+        if len(train) * width <= _MOST_VALUES_IN_MEMORY:
+            x = front.outputs(train.x)
+        if self.noise:
+            x = Rows(functools.partial(self._noisy, x, used, seed), np.arange(len(train)))
+        inner = dataclasses.replace(sources, train=dataclasses.replace(train, x=x), shape=(width,))
+        return _Chain(front, self.learner.fit(inner, settings, seed, context), sources.shape)
+
+    def _shortened(self, context: Context, sources: Sources) -> Any:
+        start, passes = copy.copy(context.start), context.start.defaults.passes
+        size = start.recipe.batch_size or _BATCH_SIZE
+        usual = max(passes * len(sources.train) / size, start.defaults.least_steps)
+        steps = start.recipe.steps or int(min(usual * (2 if self.noise else 1), _MOST_STEPS))
+        start.recipe = dataclasses.replace(start.recipe, batch_size=size, steps=steps)
+        return start
+
+    def _noisy(self, x: Any, used: int, seed: int, rows: np.ndarray) -> np.ndarray:
+        batch = np.array(x[rows])
+        random = seeds.generator(seed, "noise", int(rows @ np.arange(1, len(rows) + 1)))
+        uniform = random.random((len(rows), used), np.float32) - np.float32(0.5)
+        batch[:, :used] += np.float32(self.noise * 12**0.5) * uniform
+        return batch
+
+
+def _to_normal_scores(x: np.ndarray) -> Step:
+    """Maps quantiles to those of a normal distribution. Features of two values stay as they are."""
+    knots = np.ascontiguousarray(np.quantile(x, np.linspace(0, 1, _KNOTS), axis=0).T, np.float32)
+    same = knots[:, :, None] == knots[:, None]
+    values = (same @ special.ndtri((np.arange(_KNOTS) + 0.5) / _KNOTS) / same.sum(axis=2)).astype(
+        np.float32
+    )
+    scores = Piecewise.apply(x, knots=knots, values=values).numpy()
+    values = (values - scores.mean(axis=0)[:, None]) / np.maximum(scores.std(axis=0), 1e-3)[:, None]
+    two_valued = ((x == knots[:, 0]) | (x == knots[:, -1])).all(axis=0)
+    return Piecewise, {"knots": knots, "values": np.where(two_valued[:, None], knots, values)}
+
+
+class _Chain(Fitted):
+    def __init__(self, front: Fitted, back: Fitted, shape: tuple[int, ...]):
+        self._front, self._back, self._shape = front, back, shape
+
+    def outputs(self, x: Any) -> np.ndarray:
+        return self._back.outputs(
+            Rows(lambda rows: self._front.outputs(x[rows]), np.arange(len(x)))
+        )
+
+    def layer(self) -> keras.Layer:
+        return keras.Sequential([keras.Input(self._shape), self._front.layer(), self._back.layer()])

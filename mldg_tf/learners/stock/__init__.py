@@ -1,0 +1,1 @@
+"""Learners without gradient steps, on scikit-learn and LightGBM."""
