@@ -13,7 +13,7 @@ from sklearn.utils import multiclass, validation
 from sklearn.utils.class_weight import compute_sample_weight
 
 from mldg_tf import data, files, learners, seeds
-from mldg_tf.data import names
+from mldg_tf.data import names, scaling
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ReadOptions
@@ -33,6 +33,8 @@ _READING = (
     "decimal",
     "date_order",
     "letter_case",
+    "unknown_labels",
+    "score_repeats",
 )
 _RECIPE = ("metric", "network", "backbone", "steps", "batch_size", "class_weight", "threshold")
 _MOST_PARTS, _LEAST_IN_A_PART = 5, 10
@@ -61,6 +63,8 @@ class _Estimator(base.BaseEstimator):
         decimal: str | None = None,
         date_order: str | None = None,
         letter_case: str | None = None,
+        unknown_labels: Sequence[str] | None = None,
+        score_repeats: bool = False,
         allow_shift: bool = False,
     ):
         for name, value in locals().items():
@@ -133,8 +137,15 @@ class _Estimator(base.BaseEstimator):
         )
         if isinstance(x, pd.DataFrame):
             return data.from_arrays(x, y, domains, groups, weights, **options)
+        scaling.check_float32(x, "Some values of `X`")
         return assemble(
-            "arrays", Array(x), y, domains.ravel(), ReadOptions(**options), groups, weights=weights
+            "arrays",
+            Array(x.astype(np.float32, copy=False)),
+            y,
+            domains.ravel(),
+            ReadOptions(**options),
+            groups,
+            weights=weights,
         )
 
     def _labels(self, y: np.ndarray) -> np.ndarray:
@@ -144,7 +155,11 @@ class _Estimator(base.BaseEstimator):
         if not isinstance(x, pd.DataFrame) or (
             not reset and self.description_["inputs"] != "table"
         ):
-            checks: Any = {"dtype": np.float32, "allow_nd": True, "ensure_all_finite": "allow-nan"}
+            checks: Any = {
+                "dtype": (np.float32, np.float64),
+                "allow_nd": True,
+                "ensure_all_finite": "allow-nan",
+            }
             if reset or self.description_["inputs"] != "table":
                 return validation.validate_data(
                     self, x, reset=reset, ensure_min_samples=1 + reset, **checks
@@ -166,7 +181,7 @@ class _Estimator(base.BaseEstimator):
         for request in (
             model.kind.requests_at(x, model.contract, options)
             if is_table
-            else model.requests(Array(x))
+            else model.requests(Array(x.astype(np.float32)))
         ):
             parts.append(model.answer(request))
             if watch:

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import gaps, names
+from mldg_tf.data import gaps, names, scaling
 from mldg_tf.data.columns import Number, numerals
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.data.scaling import Scale
 from mldg_tf.errors import UserError, listing
 
 MOST_CLASSES = 5_000
@@ -48,9 +47,9 @@ def typed(labels: Any, domains: np.ndarray, options: ReadOptions) -> tuple[np.nd
         values = np.where(np.isfinite(values), values, np.nan)
     else:
         values, notes = names.unify_case(
-            _one_spelling(names.texts(column)), domains, "the labels", options.letter_case
+            _one_spelling(names.texts(column), domains), domains, "the labels", options.letter_case
         )
-    if (unknown := _unknown(values, options)).any():
+    if (unknown := _unknown(values, domains, options)).any():
         notes.append(
             f"The label {listing(map(names.as_text, pd.unique(values[unknown])))} is taken to mean "
             "unknown. If it is real, pass unknown_labels=none."
@@ -58,6 +57,8 @@ def typed(labels: Any, domains: np.ndarray, options: ReadOptions) -> tuple[np.nd
         values = np.where(unknown, "" if values.dtype == object else np.nan, values)
     if values.dtype == object:
         _check_classes([name for name in pd.unique(values) if name], task)
+    else:
+        scaling.check_float32(values[~np.isnan(values), None], "The labels")
     return values, notes
 
 
@@ -66,21 +67,29 @@ def flag(name: str) -> bool | None:
     return name.lower() in numerals.TRUE or (False if name.lower() in numerals.FALSE else None)
 
 
-def _one_spelling(labels: np.ndarray) -> np.ndarray:
+def _one_spelling(labels: np.ndarray, domains: np.ndarray) -> np.ndarray:
     """Where some sites write TRUE and others 1, there are still two classes."""
     distinct = [name for name in pd.unique(labels) if name]
     meanings = [flag(name) for name in distinct]
     if None in meanings or len(set(meanings)) < 2:
         return labels
     usual = {name: distinct[meanings.index(flag(name))] for name in distinct}
-    return pd.Series(labels).map(usual | {"": ""}).to_numpy(object)
+    merged = pd.Series(labels).map(usual | {"": ""})
+    # Within one domain, N and F may be two classes.
+    spellings = pd.Series(labels).str.lower().groupby([merged, domains]).nunique()
+    return labels if spellings.max() > 1 else merged.to_numpy(object)
 
 
-def _unknown(values: np.ndarray, options: ReadOptions) -> np.ndarray:
+def _unknown(values: np.ndarray, domains: np.ndarray, options: ReadOptions) -> np.ndarray:
     if asked := {names.as_text(label) for label in options.unknown_labels}:
         return pd.Series(names.texts(values)).isin(asked - {"none"}).to_numpy()
     if values.dtype != object:
-        return Scale.fitted(values).is_sentinel(values)
+        # Each domain is judged by its own labels, so that a held-out one changes no source.
+        found = np.isin(values, gaps.SENTINELS)
+        rest = pd.Series(np.where(found, np.nan, values)).groupby(domains)
+        least, most = rest.transform("min").to_numpy(), rest.transform("max").to_numpy()
+        far = np.abs(values) > 10 * np.maximum(np.abs(least), np.abs(most))
+        return found & ((far & (np.abs(values) >= 99)) | ((values <= -9) & (least >= 0)))
     distinct = {*pd.unique(values)} - {""}
     rest = distinct - {*UNKNOWN_CLASSES}
     if len(rest) < 2 or any(name.startswith("-") for name in rest):

@@ -32,7 +32,7 @@ class ReadOptions:
         task: "classification" or "regression". By default, regression if labels have fractions.
         letter_case: "ignore" or "keep", for names that differ only in case.
         decimal: "." or ",", where a file leaves it open.
-        date_order: "dmy" or "mdy", for dates such as 01/02/2024 where a file leaves it open.
+        date_order: "dmy", "mdy" or "ymd", for dates such as 01/02/2024 where a file leaves it open.
         unknown_labels: The numbers that stand for an unknown label, or "none". By default those
             such as -1 and -999 that lie apart from all other labels.
         encoding: For text that is not UTF-8 or UTF-16.
@@ -97,7 +97,7 @@ _CHOICES = {
     "task": ("classification", "regression"),
     "letter_case": ("ignore", "keep"),
     "decimal": (".", ","),
-    "date_order": ("dmy", "mdy"),
+    "date_order": ("dmy", "mdy", "ymd"),
 }
 
 

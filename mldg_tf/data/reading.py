@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from mldg_tf.data import scaling
 from mldg_tf.data.builtin import diabetes, digits, pacs, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import table_files
@@ -145,7 +146,9 @@ def _read_npz(path: Path, options: ReadOptions) -> Dataset:
 def _from_arrays(
     name: str, x: Any, y: Any, domains: Any, groups: Any, options: ReadOptions, weights: Any = None
 ) -> Dataset:
-    x = x if isinstance(x, pd.DataFrame) else checked_array(x)
+    if not isinstance(x, pd.DataFrame):
+        given, x = x, checked_array(x)
+        scaling.check_float32(np.reshape(given, x.shape), "Some values of `x`")
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y, options = y.argmax(axis=1), options.with_task("classification")

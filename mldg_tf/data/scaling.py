@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf.data.gaps import SENTINELS
+from mldg_tf.errors import UserError
 
 _SENTINELS = np.array(SENTINELS, np.float32)
 _MOST_VALUES = 200_000
@@ -47,6 +48,8 @@ class Scale:
             start, end = min(start, np.median(sample)), max(end, np.median(sample))
         width = end - start
         tame = values.clip(start - _INNER_FENCE * width, end + _INNER_FENCE * width)
+        if tame.std() < 1e-100:
+            return cls()
         centre, factor, margin = tame.mean(), 1 / tame.std(), _MARGIN * (most - least)
         low = max(least - margin, start - _OUTER_FENCE * width)
         high = min(most + margin, end + _OUTER_FENCE * width)
@@ -71,8 +74,25 @@ def _sentinel_bounds(values: np.ndarray) -> tuple[float, float]:
     # In a column with a long tail, such as incomes, a large value is more likely to be real.
     core = np.ptp(np.quantile(rest[:: -(-len(rest) // _MOST_VALUES)], [0.05, 0.95])) or width
     ceiling = max(rest.max() + width * np.clip(width / core / 3, 1, 10), 0)
+    if np.mean((np.round(100 * rest[:2000]) % 100 == 99) | (rest[:2000] % 10 == 9)) > 0.5:
+        ceiling = np.inf  # Prices end in nines anyway.
     above = min((s for s in SENTINELS if s > ceiling), default=1e30)
     return below + 1e-3, above - 1e-3  # Leaves room for rounding to float32.
+
+
+def check_float32(values: np.ndarray, what: str) -> None:
+    """Refuses values [..., channels] whose differences float32 would lose."""
+    if values.dtype.itemsize > 4 and values.size:
+        flat = values.reshape(-1, values.shape[-1])[:: -(-values.size // 2**22)]
+        with np.errstate(all="ignore"):
+            lost = np.abs(flat - flat.astype(np.float32)).max(axis=0)
+            span = np.ptp(flat.astype(float), axis=0)
+            blurred = (lost > 0.05 * span) & (span > 1e-12 * np.abs(flat).max(axis=0))
+        if (blurred & np.isfinite(lost)).any():
+            raise UserError(
+                f"{what} vary too little beside their size for float32 to tell them apart. "
+                "Subtract a constant from them."
+            )
 
 
 def deviations(x: tf.Tensor, scales: Sequence[Scale]) -> tf.Tensor:

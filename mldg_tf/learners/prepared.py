@@ -96,13 +96,15 @@ class Prepared(Learner):
 def _to_normal_scores(x: np.ndarray) -> Step:
     """Maps quantiles to those of a normal distribution. Features of two values stay as they are."""
     knots = np.ascontiguousarray(np.quantile(x, np.linspace(0, 1, _KNOTS), axis=0).T, np.float32)
+    two_valued = ((x == knots[:, 0]) | (x == knots[:, -1])).all(axis=0)
+    # The extremes are single rows' values, which an export must not hold.
+    knots[:, 0], knots[:, -1] = np.floor(10 * knots[:, 0]) / 10, np.ceil(10 * knots[:, -1]) / 10
     same = knots[:, :, None] == knots[:, None]
     values = (same @ special.ndtri((np.arange(_KNOTS) + 0.5) / _KNOTS) / same.sum(axis=2)).astype(
         np.float32
     )
     scores = Piecewise.apply(x, knots=knots, values=values).numpy()
     values = (values - scores.mean(axis=0)[:, None]) / np.maximum(scores.std(axis=0), 1e-3)[:, None]
-    two_valued = ((x == knots[:, 0]) | (x == knots[:, -1])).all(axis=0)
     return Piecewise, {"knots": knots, "values": np.where(two_valued[:, None], knots, values)}
 
 

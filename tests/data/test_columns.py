@@ -52,6 +52,8 @@ def test_names_with_digits_are_categories(cells):
     [
         (["12 kg", "13 kg", "26 lb"], "in kg, but row 2 has '26 lb'"),
         (["45%", "50%", "55"], "percents"),
+        (["24-03-13", "24-03-25"], "date_order=ymd"),
+        ([[1], [2]], "drop_columns"),
         (["trace"] * 30 + [f"{n}.5" for n in range(12)], "row 0 has 'trace'"),
         (["01/02/2024", "03/04/2024"], "date_order"),
         (["2024-02-28", "2024-02-29", "2023-02-29"], "dates, but row 2"),
@@ -64,7 +66,7 @@ def test_what_is_ambiguous_is_named(cells, cause):
 
 @given(
     st.lists(
-        st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2068, 1, 1)), min_size=1
+        st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2039, 1, 1)), min_size=1
     ),
     st.sampled_from(["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%y", "%d-%b-%y", "%a, %B %d, %Y"]),
     st.sampled_from(["", " %H:%M", "T%H:%M:%S.%fZ", " %I:%M:%S %p"]),
@@ -123,6 +125,7 @@ def test_wild_values_leave_the_scale_and_are_bounded(wild):
 
 
 def test_a_plausible_99_is_a_number():
+    assert not Scale.fitted(np.array([9.99, 19.99, 99.99])).is_sentinel(np.array([99.99])).any()
     assert not Scale.fitted(np.arange(18.0, 100)).is_sentinel(np.array([99.0])).any()
 
 
@@ -139,11 +142,12 @@ def test_labels_that_mean_unknown_are_named_and_left_out():
 
 def test_labels_in_other_spellings():
     def labels(*cells):
-        frame = pd.DataFrame({"x": 0.5, "label": cells, "domain": "a"})
+        frame = pd.DataFrame({"x": 0.5, "label": cells, "domain": list("aabb")[: len(cells)]})
         return list(data.load(frame).labels)
 
     assert labels("1e-3", "2e-3") == [0.001, 0.002]
-    assert labels("TRUE", "0", "1", "FALSE") == ["TRUE", "0", "TRUE", "0"]
+    assert labels("TRUE", "FALSE", "1", "0") == ["TRUE", "FALSE"] * 2
+    assert labels("N", "F", "T", "T") == ["N", "F", "T", "T"]
     assert labels("<=50K", ">50K") == ["<=50K", ">50K"]
 
 
@@ -157,3 +161,32 @@ def test_the_audit_names_what_one_site_records_otherwise():
         assert part in findings
     assert "[-99 in 'b', at site3]" in findings
     assert "weighted sum of these features: 'a', 'c'." in findings
+
+
+def test_many_whole_numbers_that_repeat_by_chance_are_a_measurement():
+    salary, rows = RANDOM.integers(20_000, 100_000, 6000), np.arange(6000)
+    assert "pay" in data.from_arrays(pd.DataFrame({"pay": salary}), rows % 2, rows % 5).kind.types
+
+
+def test_short_years_placeholders_and_durations():
+    assert list(read(["03/13/55", "04/20/25", "0001-01-01"]).dt.year.fillna(0)) == [1955, 2025, 0]
+    assert read(["24-03-13"] * 2, date_order="ymd")[0] == pd.Timestamp("2024-03-13")
+    frame = pd.DataFrame({"stay": pd.to_timedelta([1, 2], "h")})
+    frame["day"] = pd.Series([datetime.date(2024, 3, 13)] * 2, dtype="date32[pyarrow]")
+    assert list(data.from_arrays(frame, [0, 1], [0, 1]).inputs.iloc[1]) == [
+        7200,
+        pd.Timestamp("2024-03-13"),
+    ]
+
+
+def test_another_domains_labels_never_decide_what_is_unknown():
+    labels, site = np.r_[999, RANDOM.normal(50, 5, 59)], np.arange(60) // 30
+    for last in (50.5, 700.5):
+        assert len(data.from_arrays(site, np.r_[labels[:-1], last], site)) == 59
+
+
+def test_arrays_and_labels_that_float32_would_blur_are_refused():
+    small, site = RANDOM.uniform(0, 60, 40), np.arange(40) % 2
+    for x, y in ((1.7e9 + small, small), (small, 1.7e9 + small)):
+        with pytest.raises(UserError, match="Subtract"):
+            data.from_arrays(x, y, site)

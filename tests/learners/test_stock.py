@@ -76,7 +76,8 @@ def test_normal_scores_follow_the_ranks_and_leave_flags():
     )
     found = Steps([_to_normal_scores(x)], (2,)).outputs(x)
     assert np.corrcoef(found[:, 0], special.ndtri(stats.rankdata(x[:, 0]) / 4001))[0, 1] > 0.98
-    np.testing.assert_array_equal(found[:, 1], x[:, 1])
+    np.testing.assert_allclose(found[:, 1], x[:, 1], atol=1e-6)
+    assert x[:, 0].max() not in _to_normal_scores(x)[1]["knots"]
 
 
 @pytest.mark.parametrize("name", ["constant", "linear", "forest", "boosting"])

@@ -171,3 +171,25 @@ def test_arrays_are_scaled_robustly_and_checked_too(tmp_path):
     assert result["mean"] > 0.9
     with pytest.raises(UserError, match=r"x\[\.\.\., 1\]"):
         mldg_tf.predict(tmp_path, x + np.float32([0, 500, 0, 0]))
+
+
+def test_a_new_file_that_leaves_its_spelling_open_is_read_as_in_training(tmp_path):
+    random = np.random.default_rng(0)
+    mass, day = random.uniform(500, 2500, 200), pd.date_range("2024-01-01", periods=200)
+    frame = pd.DataFrame({"mass": [f"{m:.1f} kg".replace(".", ",") for m in mass], "plain": 1.0})
+    frame = frame.assign(day=day.strftime("%m/%d/%Y"), test=random.choice(["+", "-"], 200))
+    frame = frame.assign(
+        label=mass / 100 + day.month + (frame.test == "-"), domain=np.arange(200) % 2
+    )
+    mldg_tf.train(frame, method="linear", folds=0, output_dir=tmp_path)
+
+    def answers(**cells):
+        return list(mldg_tf.predict(tmp_path, frame[:2].assign(**cells))["answers"]["prediction"])
+
+    assert answers(mass="1.250 kg") == answers(mass="1250 kg")
+    assert answers(test="") == answers(test="unheard of") != answers(test="-")
+    with pytest.raises(UserError, match="one unit"):
+        answers(plain=["1 kg", "1 lb"])
+    new = frame[:4].assign(day=["01/05/2024"] * 2 + ["25/05/2024"] * 2, domain=list("aabb"))
+    whole, alone = (mldg_tf.evaluate(tmp_path, new, target=t)["targets"]["a"] for t in (None, "a"))
+    assert whole == pytest.approx(alone)

@@ -34,6 +34,10 @@ class Column(abc.ABC):
     def parse(self, cells: pd.Series, options: ReadOptions) -> Any:
         """Returns the values that `Dataset.inputs` holds, or names a cell that has none."""
 
+    def settled(self, cells: pd.Series, options: ReadOptions) -> Self:
+        """Returns the column with whatever these cells show of how their file spells it."""
+        return self
+
     @abc.abstractmethod
     def fit(self, values: pd.Series, standardize: bool) -> Self:
         """Learns from the sources' values. Without `standardize`, numbers keep their units."""

@@ -58,9 +58,9 @@ class Category(Column):
         slots = {key.decode(): slot for slot, key in enumerate(keys)}
         # TensorFlow cannot compose accents. Another file may spell its gaps in another way.
         aliases = {unicodedata.normalize("NFD", key): slot for key, slot in slots.items()}
-        markers = ("", *gaps.OFTEN)
+        markers = ("", *gaps.OFTEN)  # pandas reads "None" as a gap, so it stands in for one.
         if (
-            gap := next((slots[marker] for marker in markers if marker in slots), None)
+            gap := next((slots[marker] for marker in ("", "none") if marker in slots), None)
         ) is not None:
             aliases |= dict.fromkeys(markers, gap)
         known = aliases | slots

@@ -24,6 +24,8 @@ _TIME = (
     r" ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?$"
 )
 _EITHER_ORDER = r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"
+_ANY_ORDER = r"(\d\d)-(\d\d)-(\d\d)"
+_LAST_SHORT_YEAR = 39  # Two digits mean a year from 1940 to 2039.
 # Each way to write a day, and its year, month and day.
 _FORMS = {
     "": "1970 1 1",  # A time alone.
@@ -44,7 +46,7 @@ _WIDTHS = {"year": 2, "week": 7, "day": 4}
 def read(texts: tf.Tensor, order: str) -> tf.Tensor:
     """Is a `cells.Reader` of seconds since 1970, by the clock as written.
 
-    Without an `order`, "dmy" or "mdy", a date such as 01/02/2024 has no value.
+    Without an `order`, such as "dmy", a date such as 01/02/2024 has no value.
 
     >>> read(tf.constant(["2 Jan 1970", "01/13/1970 1:00 am", "01/02/1970"]), "").numpy() / 3600
     array([ 24., 289.,  inf])
@@ -56,7 +58,9 @@ def read(texts: tf.Tensor, order: str) -> tf.Tensor:
     half = tf.where(timed, replace(whole, _TIME, r"\5"), "")
     hour = tf.where(half == "", hour, hour % 12 + 12 * tf.cast(half == "pm", tf.float64))
     parts = tf.fill(tf.shape(texts), "0 0 0")
-    for form, rewritten in _FORMS.items():
+    for form, rewritten in (
+        _FORMS | {_ANY_ORDER: r"\1 \2 \3"} if order == "ymd" else _FORMS
+    ).items():
         parts = tf.where(matches(date, form), replace(date, f"^{form}$", rewritten), parts)
     for number, name in enumerate(_MONTHS, start=1):
         parts = replace(parts, name, str(number))
@@ -67,12 +71,14 @@ def read(texts: tf.Tensor, order: str) -> tf.Tensor:
     swapped = either & (order == "mdy" if order else month > 12)
     unsure = either & (day != month) & (day <= 12) & (month <= 12) & (not order)
     month, day = tf.where(swapped, day, month), tf.where(swapped, month, day)
-    year = tf.where(year < 69, year + 2000, tf.where(year < 100, year + 1900, year))
+    short = matches(parts, r"\d\d .*")
+    year = tf.where(short, tf.where(year <= _LAST_SHORT_YEAR, year + 2000, year + 1900), year)
+    placeholder = matches(date, "0000-00-00|0001-01-01|9999-12-31")
     first = _days_before(year, month)
     valid = (
         (month >= 1) & (month <= 12) & (day >= 1) & (first + day <= _days_before(year, month + 1))
     )
-    valid &= ~unsure & (hour <= 24) & (minute < 60)
+    valid &= (year > 1700) & (year < 2250) & ~unsure & (hour <= 24) & (minute < 60)
     seconds = tf.cast(first + day - 1, tf.float64) * _DAY + 3600 * hour + 60 * minute + second
     serial = matches(texts, _SERIAL)
     seconds = tf.where(
@@ -80,7 +86,9 @@ def read(texts: tf.Tensor, order: str) -> tf.Tensor:
     )
     valid |= serial
     return tf.where(
-        text.among(texts, gaps.AMONG_NUMBERS), text.GAP, tf.where(valid, seconds, text.WRONG)
+        text.among(texts, gaps.AMONG_NUMBERS) | placeholder,
+        text.GAP,
+        tf.where(valid, seconds, text.WRONG),
     )
 
 
@@ -107,12 +115,18 @@ class Date(Number):
         if is_plain(cells) and not named:
             return None
         texts, counts = text.sample(cells, gaps.AMONG_NUMBERS)
-        dated = np.isfinite(read(texts, "dmy")) | np.isfinite(read(texts, "mdy"))
+        dated = np.any([~np.isinf(read(texts, order)) for order in ("dmy", "mdy", "ymd")], axis=0)
         if not named:  # Only its name shows that a column of 45410 or 20240428 holds dates.
             dated &= ~matches(texts, r"\d+(\.\d+)?").numpy()
         if counts[dated].sum() <= counts.sum() / 2 or (is_plain(cells) and not dated.all()):
             return None
-        return cls(order=cls().order_of(text.distinct(cells)[0], options))
+        if (
+            not options.date_order
+            and matches(texts, _ANY_ORDER).numpy().all()
+            and np.isfinite(read(texts, "ymd")).all()
+        ):
+            text.check(cells, cells.notna().to_numpy(), "dates", "Pass date_order=ymd, dmy or mdy.")
+        return cls().settled(cells, options)
 
     def order_of(self, texts: tf.Tensor, options: ReadOptions) -> str:
         """The user's, or else the one that makes more cells dates, or else that of training."""
@@ -122,6 +136,11 @@ class Date(Number):
         return (
             self.order if day_first == month_first else "dmy" if day_first > month_first else "mdy"
         )
+
+    def settled(self, cells: pd.Series, options: ReadOptions) -> Self:
+        if pd.api.types.is_datetime64_any_dtype(cells):
+            return self
+        return dataclasses.replace(self, order=self.order_of(text.distinct(cells)[0], options))
 
     def parse(self, cells: pd.Series, options: ReadOptions) -> np.ndarray:
         if pd.api.types.is_datetime64_any_dtype(cells):

@@ -12,7 +12,7 @@ _NAMED_AS_KEY = re.compile(
     r"|^(unnamed: \d+|level_0|index|row.?(no|num\w*|index)?|n[or]\.?|#)$)"
 )
 _NAMED_AS_MEASURE = re.compile(r"(?i)time|date|day|week|month|year|hour|(^|_)age|step|cycle|dose")
-_CHANCE_REPEATS = 10  # If chance would repeat this many whole numbers, none repeating is no chance.
+_CHANCE_REPEATS = 10  # How many times fewer repeats than by chance mark a row number.
 
 
 def is_identifier(values: pd.Series, domains: np.ndarray) -> bool:
@@ -43,7 +43,8 @@ def is_identifier(values: pd.Series, domains: np.ndarray) -> bool:
     by_chance = (pairs / (distinct["max"] - distinct["min"] + 1)).sum()
     # The same numbers in every domain are a design, such as wavelengths, unless they count rows.
     counts_rows = distinct["min"].median() <= 1 or values.nunique() > 0.5 * len(x)
-    return named or (by_chance >= _CHANCE_REPEATS and counts_rows)
+    repeats = (distinct["size"] - distinct["nunique"]).sum()
+    return named or (by_chance >= _CHANCE_REPEATS * (1 + repeats) and counts_rows)
 
 
 def _is_never_shared(codes: np.ndarray, domains: np.ndarray, unique_too: bool) -> bool:

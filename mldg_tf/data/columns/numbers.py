@@ -80,11 +80,14 @@ class Number(Column):
                 cells.map(type).isin([int, float]).to_numpy() if cells.dtype == object else False
             )
             texts, codes = text.distinct(written := cells.mask(typed | np.zeros(len(cells), bool)))
-            values = self.read(texts, _decimal(written, options)).numpy()[codes]
+            values = self.read(texts, _decimal(written, options) or None).numpy()[codes]
             if np.any(typed):
                 values[typed] = cells[typed].to_numpy(np.float64)
-            percent = (numerals.units(texts) == "%").numpy()[codes]
-            if percent.any():
+            units = numerals.units(texts).numpy()[codes]
+            if (named := units[(units != b"") & np.isfinite(values)]).size:
+                holds = f"numbers in {named[0].decode()}"
+                text.check(cells, (units != b"") & (units != named[0]), holds, "Use one unit.")
+            if (percent := units == b"%").any():
                 advice = "Write all of them with the sign, or none."
                 text.check(cells, ~percent & (np.abs(values) > 1), "percents", advice)
         holds = f"numbers in {self.unit}" if self.unit else "numbers"

@@ -124,6 +124,9 @@ class TableFile:
         try:
             for chunk in self._read(rows, self._positions(text_columns)):
                 chunk = chunk.iloc[:, named].set_axis([self.columns[i] for i in named], axis=1)
+                chunk = chunk.assign(
+                    **{n: _in_numpy(chunk[n]) for n, t in chunk.dtypes.items() if t.kind in "mM"}
+                )
                 yield chunk[~_blank_rows(chunk)] if self._has_blank_rows else chunk
         except _UNREADABLE as error:
             raise self._unreadable(error) from error
@@ -181,6 +184,13 @@ class TableFile:
     def _open_frame(self, body: pd.DataFrame, header: Any) -> list[Any]:
         self._read = lambda rows, _: (body.iloc[i : i + rows] for i in range(0, len(body), rows))
         return list(header)
+
+
+def _in_numpy(times: pd.Series) -> pd.Series:
+    """Makes durations seconds, and Arrow's dates NumPy's."""
+    if times.dtype.kind == "m":
+        return times.dt.total_seconds().astype(float)
+    return pd.to_datetime(times.astype(object)) if isinstance(times.dtype, pd.ArrowDtype) else times
 
 
 def _blank_rows(chunk: pd.DataFrame) -> Any:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mldg_tf.data import names
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.data.columns import Category, Column, Number, format1
+from mldg_tf.data.columns import Category, Column, Date, Number, format1
 from mldg_tf.data.columns.encoder import ColumnEncoder, input_names
 from mldg_tf.data.formats import table_files
 from mldg_tf.data.kinds.base import Contract, Encoder, Gauge, Kind, Request
@@ -93,10 +93,17 @@ class Table(Kind):
             raise UserError(f"The table lacks columns that the model needs: {listing(missing)}")
         found = {name: index.find(column) for name, (column, _) in needed.items()}
         cells = {
-            n: (self._written if c in self._written else self.values)[c] for n, c in found.items()
+            n: (self._written if self._reads_anew(c, needed[n][1]) else self.values)[c]
+            for n, c in found.items()
         }
         return _requests(
             {n: needed[n][1].parse(cells[n], self._options) for n in needed}, needed, export
+        )
+
+    def _reads_anew(self, name: str | None, kind: Column) -> bool:
+        """Dates stay as they are: all rows of their file have had a say in their order."""
+        return name in self._written and not (
+            kind.trait == "time" and self.values[name].dtype.kind == "M"
         )
 
     @staticmethod
@@ -114,10 +121,11 @@ class Table(Kind):
             file.index.find(read.get("domain_column", "domain")),
         )
         written = [found[name] for name, (_, kind) in needed.items() if kind.dtype == "string"]
+        kinds, first = {name: kind for name, (_, kind) in needed.items()}, True
         for chunk in file.chunks([*written, *carried, *filter(None, [domain])]):
-            values = {
-                n: kind.parse(chunk[found[n]], file.options) for n, (_, kind) in needed.items()
-            }
+            kinds = _settled(kinds, {n: chunk[found[n]] for n in kinds}, file.options, first)
+            first = False
+            values = {n: kind.parse(chunk[found[n]], file.options) for n, kind in kinds.items()}
             parts = chunked(chunk[[*{*carried, domain} - {None}]], export.chunk_shape)
             for part, request in zip(parts, _requests(values, needed, export), strict=True):
                 labels = {"row": part.index} | {name: part[name].to_numpy() for name in carried}
@@ -140,6 +148,19 @@ class Table(Kind):
     def read_options(export: Contract) -> dict[str, Any]:
         unused = dict.fromkeys(("input_columns", "drop_columns", "categorical_columns"), ())
         return {**unused, "id_column": None, "column_types": dict(_columns(export).values())}
+
+
+def _settled(
+    kinds: Mapping[str, Column], cells: Mapping[str, pd.Series], options: ReadOptions, first: bool
+) -> dict[str, Column]:
+    """Lets a file's first chunk say how it spells its columns. A later one must agree."""
+    found = {name: kind.settled(cells[name], options) for name, kind in kinds.items()}
+    for name, kind in kinds.items():
+        if not first and isinstance(kind, Date) and kind.order and found[name] != kind:
+            raise UserError(
+                f"The order of dates in column {cells[name].name!r} shows late. Pass `date_order`."
+            )
+    return found
 
 
 def _columns(export: Contract) -> dict[str, tuple[str, Column]]:

@@ -107,12 +107,24 @@ def _read_columns(
 def _typed(file: TableFile, cells: pd.DataFrame, domains: np.ndarray, notes: list[str]) -> Table:
     options, types = file.options, _given_types(file)
     codes = {*map(file.find, options.categorical_columns)}
-    for name in (name for name in cells if name not in types):
-        is_code = name in codes or cells[name].dtype == "category"
-        types[name] = (Category.recognised if is_code else columns.recognised)(cells[name], options)
-    values = pd.DataFrame(
-        {n: types[n].parse(cells[n], options) for n in cells}, cells.index, copy=False
-    )
+    parsed = {}
+    for name, column in cells.items():
+        recognised = (
+            Category.recognised
+            if name in codes or column.dtype == "category"
+            else columns.recognised
+        )
+        try:
+            types[name] = types.get(name) or recognised(column, options)
+            parsed[name] = types[name].parse(column, options)
+        except UserError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"Column {name!r} has cells that are neither numbers nor text, such as lists or "
+                "bytes. Put it in drop_columns."
+            ) from error
+    values = pd.DataFrame(parsed, cells.index, copy=False)
     if not (options.input_columns or options.column_types):
         numbers = pd.factorize(np.asarray(domains), use_na_sentinel=False)[0]
         if found := [n for n in cells if n not in codes and is_identifier(values[n], numbers)]:
