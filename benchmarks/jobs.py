@@ -37,6 +37,8 @@ def seconds(folder: Path, times: int) -> dict[str, float]:
         timed(f"predict {kind}", mldg_tf.predict, run, path, run / "answers.csv")
     runner = Runner(dataset, Recipe(steps=500))
     for name, method in learners.BY_NAME.items():
+        if method.rehearses:  # `--cases=accuracy` times it.
+            continue
         job = Job(method, runner.default_settings(method), 0, ("site0",))
-        timed(f"500 steps of {name}", runner.run, job)
+        timed(f"one run of {name}", runner.run, job)
     return found

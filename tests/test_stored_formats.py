@@ -11,6 +11,7 @@ import tensorflow as tf
 import mldg_tf
 from mldg_tf import callbacks, files
 from mldg_tf.data import cache
+from mldg_tf.data.options import ReadOptions
 from tests.samples import TESTDATA, blobs, compiled, flat, mlp
 
 STORED = TESTDATA / "format1"
@@ -105,3 +106,16 @@ def test_baselines_of_0_4_0(name):
     model = keras.saving.load_model(RELEASE / f"{name}.keras")
     with np.load(RELEASE / "answers.npz") as answers:
         np.testing.assert_allclose(model(answers["x"]), answers[name], atol=1e-4)
+
+
+def test_a_blend_of_0_5_0_gives_its_old_answers():
+    stored = TESTDATA / "release-0.5.0"
+    old = pd.read_csv(stored / "table_answers.csv").filter(like="probability")
+    found = mldg_tf.predict(stored / "table", stored / "table.csv")["answers"]
+    np.testing.assert_allclose(found.filter(like="probability"), old, atol=1e-5)
+    export = mldg_tf.serving.exported.Exported(stored / "table")
+    (request,) = export.kind.requests_at(stored / "table.csv", export.contract, ReadOptions())
+    inputs = {name: tf.constant(value) for name, value in request.arguments.items()}
+    np.testing.assert_allclose(
+        keras.saving.load_model(stored / "table/model.keras")(inputs), old, atol=1e-5
+    )

@@ -58,25 +58,23 @@ def asked_for(
     variant: str | None,
     settings: Settings | None,
     options: dict[str, Any],
+    for_one_network: bool = False,
 ) -> tuple[str, Learner]:
     """Returns the learner that a user's arguments mean, and takes its own out of `options`.
 
-    Without a method that is `auto`, unless an argument describes one network.
+    Without a method that is `auto`, unless these or other arguments are `for_one_network`.
     """
     own = {key: options.pop(key) for key in MLDG_OPTIONS if key in options}
     settings = {**(settings or {}), **{k: options.pop(k) for k in COMMON_SETTINGS if k in options}}
-    if method is None:
-        plain = {
-            "tune": "none",
-            "ensemble": 1,
-            "network": None,
-            "make_domains": None,
-            "strategy": None,
-        }
-        described = any(options.get(key, usual) != usual for key, usual in plain.items())
-        described |= options.get("backbone") in small.BUILDERS
-        method = (
-            "mldg" if described or variant or own or settings.keys() - {"learning_rate"} else "auto"
-        )
+    for_one_network = bool(
+        for_one_network
+        or variant
+        or own
+        or settings.keys() - {"learning_rate"}
+        or options.get("network") is not None
+        or options.get("backbone") in small.BUILDERS
+        or (options.get("tune", "none"), options.get("ensemble", 1)) != ("none", 1)
+    )
+    method = method or ("mldg" if for_one_network else "auto")
     name, chosen = resolve(method, variant, **own)
     return name, dataclasses.replace(chosen, settings={**chosen.settings, **settings})  # type: ignore[type-var]

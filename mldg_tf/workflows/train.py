@@ -79,13 +79,9 @@ def train(
     if target is not None and folds:
         raise UserError("Give `target` or `folds`, not both.")
     dataset = data.reading.given(dataset, split_off(recipe))
-    context = {"strategy": strategy, "make_domains": dataset.options.make_domains}
-    name, chosen = learners.asked_for(
-        method, variant, settings, recipe := {**recipe, **context, "network": network}
-    )
-    runner = Runner(
-        dataset, Recipe(**{k: v for k, v in recipe.items() if k not in context}), devices
-    )
+    recipe["network"], for_one_network = network, bool(strategy or dataset.options.make_domains)
+    name, chosen = learners.asked_for(method, variant, settings, recipe, for_one_network)
+    runner = Runner(dataset, Recipe(**recipe), devices)
     final = () if target is None else (dataset.find_domain(target),)
     estimates = [] if final else _folds(dataset, chosen, folds)
     job = Job(chosen, runner.default_settings(chosen), seed, final)

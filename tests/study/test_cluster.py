@@ -6,24 +6,33 @@ import pytest
 import mldg_tf
 from tests.samples import blobs, environment
 
+PRIVATE = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    "threads_per_worker": 1,
+    "memory_limit": 0,
+}
+
+
+@pytest.mark.slow
+def test_auto_estimates_on_dask_as_it_does_here(tmp_path):
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    dataset = mldg_tf.data.from_arrays(*blobs(3))
+    with distributed.LocalCluster(n_workers=1, env=environment(), **PRIVATE) as cluster:
+        spread, local = (
+            mldg_tf.train(dataset, steps=20, scheduler=address, output_dir=tmp_path / name)
+            for name, address in (("dask", cluster.scheduler_address), ("local", None))
+        )
+    assert (spread["targets"], spread["exported"]) == (local["targets"], local["exported"])
+
 
 def test_a_sweep_on_dask_survives_a_lost_worker_and_equals_a_local_one(tmp_path):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     dataset = mldg_tf.data.from_arrays(*blobs(3))
     options = {"methods": ["erm"], "seeds": 3, "trials": 3, "steps": 20}
-    private = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        memory_limit=0,
-        env=environment(),
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        **private,
-    ) as cluster:
+    with distributed.LocalCluster(n_workers=2, env=environment(), **PRIVATE) as cluster:
         done_at_kill = []
 
         def kill_a_worker():
