@@ -137,10 +137,11 @@ class _Estimator(base.BaseEstimator):
         )
         if isinstance(x, pd.DataFrame):
             return data.from_arrays(x, y, domains, groups, weights, **options)
+        # Its scales are fitted before any rounding, as a frame's are, so both give one model.
         scaling.check_float32(x, "Some values of `X`")
         return assemble(
             "arrays",
-            Array(x.astype(np.float32, copy=False)),
+            Array(x),
             y,
             domains.ravel(),
             ReadOptions(**options),
@@ -156,7 +157,7 @@ class _Estimator(base.BaseEstimator):
             not reset and self.description_["inputs"] != "table"
         ):
             checks: Any = {
-                "dtype": (np.float32, np.float64),
+                "dtype": (np.float64, np.float32),
                 "allow_nd": True,
                 "ensure_all_finite": "allow-nan",
             }
