@@ -6,13 +6,13 @@ from mldg_tf import seeds
 from mldg_tf.data.kinds.base import Gauge
 from mldg_tf.pipeline.trained import Trained
 
-_MOST_VALUES = 2**28  # That pass through the model, over all columns.
+_MOST_EXAMPLES, _MOST_VALUES = 40_000, 2**28  # That pass through the model, over all columns.
 _ROWS = (16, 1000)
 _VALUES_AT_ONCE = 2**22
 
 
 def sample_size(gauge: Gauge, values: int) -> int:
-    return int(np.clip(_MOST_VALUES // (len(gauge.traits) * values), *_ROWS))
+    return int(np.clip(min(_MOST_EXAMPLES, _MOST_VALUES // values) // len(gauge.traits), *_ROWS))
 
 
 def changes(trained: Trained, x: np.ndarray, gauge: Gauge) -> np.ndarray:
