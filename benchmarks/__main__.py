@@ -16,7 +16,8 @@ from benchmarks import cases, timing
 _OURS = ("mldg", "mldg-measured", "mldg-gc", "mldg-gn", "first-order", "erm", "keras")
 _EXACT_PEERS = ("higher", "torch")
 _EVERYONE = (*_OURS, *_EXACT_PEERS, "domainbed")
-_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs", "large", "scale", "accuracy")
+_ON_A_SUITE = {"accuracy": "accuracy.report", "gain": "accuracy.against_erm"}
+_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs", "large", "scale", *_ON_A_SUITE)
 _CASES = flags.DEFINE_list("cases", list(_NAMES), "What to time.")
 _CONTENDERS = flags.DEFINE_list("contenders", list(_EVERYONE), "Who runs. mldg always does.")
 _REPEATS = flags.DEFINE_integer("repeats", 5, "Timed turns for each contender.", lower_bound=1)
@@ -24,7 +25,7 @@ _TABLE = flags.DEFINE_string("dataset", None, "The sweep's numeric CSV. Default:
 _LABEL = flags.DEFINE_string("label_column", "label", "Its column of classes.")
 _DOMAIN = flags.DEFINE_string("domain_column", "domain", "Its column of domains.")
 _SUITE = flags.DEFINE_string(
-    "suite", None, "For accuracy: a folder of tables with a manifest.json."
+    "suite", None, "For accuracy and gain: a folder of tables with a manifest.json."
 )
 _SEEDS = flags.DEFINE_integer("seeds", 3, "The sweep's seeds.", lower_bound=1)
 _EXPORT = flags.DEFINE_string("export", None, "Save each network's step here, and time nothing.")
@@ -99,7 +100,8 @@ def _sweep(scratch: Path) -> None:
         "domain_column": _DOMAIN.value,
         "seeds": _SEEDS.value,
     }
-    own = ["--methods=pooled,erm,mldg,mldg-gc,mldg-gn"]  # Those that the peer runs.
+    own = ["--methods=pooled,erm,mldg,mldg-gc,mldg-gn"]  # The runs that the peer does.
+    own += ["--selection=source_validation"]
     own += [f"--{name}={value}" for name, value in {**given, "output_dir": scratch / "out"}.items()]
     seconds = []
     for command in (["mldg_cli", "compare", *own], ["benchmarks.sweep_peer", *given.values()]):
@@ -150,11 +152,11 @@ def _scale(_: Path) -> None:
     _print(timing.race({"mldg": ("scale.resnet50", 32, options)}, 1), 1)
 
 
-def _accuracy(_: Path) -> None:
+def _on_a_suite(name: str) -> None:
     if _SUITE.value:
-        timing.call("accuracy.report", Path(_SUITE.value))
+        timing.call(_ON_A_SUITE[name], Path(_SUITE.value))
     else:
-        print("\naccuracy: skipped, since it needs --suite.")
+        print(f"\n{name}: skipped, since it needs --suite.")
 
 
 def _floor(operations: float) -> float:
@@ -200,12 +202,14 @@ def main(_: list[str]) -> None:
             _under_pjrt(name)
         return
     with_peers = {"cartpole": _cartpole, "features": _features, "sweep": _sweep}
-    others = {**with_peers, "jobs": _jobs, "large": _large, "scale": _scale, "accuracy": _accuracy}
+    others = {**with_peers, "jobs": _jobs, "large": _large, "scale": _scale}
     if networks or with_peers.keys() & _CASES.value:
         _require("torch", "higher", *["transformers"] * ("features" in _CASES.value))
     for name in _CASES.value:
         if name in networks:
             _supervised(name)
+        elif name in _ON_A_SUITE:
+            _on_a_suite(name)
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 others[name](Path(scratch))

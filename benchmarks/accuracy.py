@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,21 +26,41 @@ def report(suite: Path) -> None:
     columns, ratios = ["constant", "linear", "forest", "boosting", "auto"], []
     titles = "".join(f"{name:>10}" for name in columns)
     print(f"\n{'error':27}{'metric':>9}{titles}{'ratio':>7}{'auto s':>8}")
+    for entry, table in tables(suite):
+        errors = [_error(model, table, entry) for model in _stock(entry["metric"] == "rmse")]
+        start = time.perf_counter()
+        ours = _error(estimator(entry), table, entry)
+        ratios.append(ours / min(errors))
+        cells = "".join(f"{error:10.4g}" for error in (*errors, ours))
+        seconds = time.perf_counter() - start
+        print(
+            f"{entry['name']:27}{entry['metric']:>9}{cells}{ratios[-1]:7.3f}{seconds:8.0f}",
+            flush=True,
+        )
+    print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
+
+
+def against_erm(suite: Path) -> None:
+    """Prints MLDG's error over that of ERM, when both choose their settings on held-out sources."""
+    ratios = []
+    print(f"\n{'error':27}{'metric':>9}{'erm':>10}{'mldg':>10}{'ratio':>7}")
+    for entry, table in tables(suite):
+        erm, mldg = (_error(estimator(entry, method=m), table, entry) for m in ("erm", "mldg"))
+        ratios.append(mldg / erm)
+        cells = f"{entry['metric']:>9}{erm:10.4g}{mldg:10.4g}{ratios[-1]:7.3f}"
+        print(f"{entry['name']:27}{cells}", flush=True)
+    print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
+
+
+def tables(suite: Path) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     for entry in json.loads((suite / "manifest.json").read_text()):
         if entry["kind"] == "table":
-            table = pd.read_csv(suite / entry["file"], dtype={entry["domain"]: str})
-            errors = [_error(model, table, entry) for model in _stock(entry["metric"] == "rmse")]
-            kind = mldg_tf.Regressor if entry["metric"] == "rmse" else mldg_tf.Classifier
-            start = time.perf_counter()
-            ours = _error(kind(metric=entry["metric"], allow_shift=True), table, entry)
-            ratios.append(ours / min(errors))
-            cells = "".join(f"{error:10.4g}" for error in (*errors, ours))
-            seconds = time.perf_counter() - start
-            print(
-                f"{entry['name']:27}{entry['metric']:>9}{cells}{ratios[-1]:7.3f}{seconds:8.0f}",
-                flush=True,
-            )
-    print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
+            yield entry, pd.read_csv(suite / entry["file"], dtype={entry["domain"]: str})
+
+
+def estimator(entry: dict[str, Any], **options: Any) -> Any:
+    kind = mldg_tf.Regressor if entry["metric"] == "rmse" else mldg_tf.Classifier
+    return kind(metric=entry["metric"], allow_shift=True, **options)
 
 
 def _stock(regression: bool) -> list[Any]:

@@ -18,6 +18,7 @@ from mldg_tf.models.mldg import MLDG
 from mldg_tf.workflows.compare import compare
 from mldg_tf.workflows.evaluate import evaluate
 from mldg_tf.workflows.predict import predict
+from mldg_tf.workflows.search import search
 from mldg_tf.workflows.train import train
 
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "meta",
     "predict",
     "rl",
+    "search",
     "train",
 ]

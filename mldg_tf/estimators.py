@@ -23,6 +23,7 @@ from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import report
 from mldg_tf.serving import export
 from mldg_tf.serving.exported import InMemory
+from mldg_tf.study import searching
 from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
 
@@ -49,6 +50,7 @@ class _Estimator(base.BaseEstimator):
         *,
         variant: str | None = None,
         metric: str | None = None,
+        trials: int | None = None,
         seed: int = 0,
         settings: Mapping[str, float] | None = None,
         network: Any = None,
@@ -89,9 +91,11 @@ class _Estimator(base.BaseEstimator):
         self.method_, learner = learners.asked_for(self.method, self.variant, self.settings, given)
         runner = Runner(dataset, Recipe(**given))
         runner.check([learner], [()])
-        trained, record = runner.train(
-            Job(learner, runner.default_settings(learner), self.seed, ())
-        )
+        job = Job(learner, runner.default_settings(learner), self.seed, ())
+        trials = searching.trials_for(runner, learner, self.trials)
+        job, _ = searching.searched(runner, job, trials)
+        trained, record = runner.train(job)
+        self.settings_ = dict(job.settings)
         self.model_ = trained.model
         self.description_ = export.about(trained, dataset, list(dataset.rows), runner.metric)
         self.leaderboard_ = pd.DataFrame(
@@ -213,6 +217,7 @@ class Classifier(base.ClassifierMixin, _Estimator):
     Attributes:
         classes_: The labels, in the order of the probabilities.
         leaderboard_: Each candidate's score on held-out sources, and its weight.
+        settings_: The method's settings, as its search chose them.
         model_: The Keras model from raw inputs to probabilities.
     """
 

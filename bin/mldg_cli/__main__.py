@@ -11,6 +11,7 @@ COMMANDS = (
     "predict",
     "compare",
     "synthetic",
+    "shortcut",
     "pacs",
     "cartpole",
     "mountain_car",

@@ -1,7 +1,7 @@
 """Answers whether MLDG helps on this data, and writes a report.
 
-By default it compares pooled, erm, mldg, mldg-gc, mldg-gn, linear and boosting, with
- 3 seeds and 3 trials each.
+By default it compares pooled, erm, mldg, mldg-gc, mldg-gn, linear and boosting over 3 seeds.
+Each tries 4 settings on held-out sources.
 If it is stopped, the same command finishes what is missing.
 """
 

@@ -35,7 +35,7 @@ TABLE_FILE = ("image_column", "id_column", "decimal", "date_order", "encoding", 
 READING = (
     *("data_dir", "splits_dir", "label_column", "domain_column", "group_column", "input_columns"),
     *("drop_columns", "categorical_columns", "make_domains", "task", "letter_case", *TABLE_FILE),
-    *("score_repeats", "unknown_labels", "weight_column"),
+    *("score_repeats", "unknown_labels", "weight_column", "sources"),
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),

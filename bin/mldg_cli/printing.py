@@ -72,7 +72,7 @@ def trained(result: dict[str, Any]) -> None:
     config, folder = result["config"], result["output_dir"]
     if warning := advice.warning(result):
         print(f"warning: {warning}\n")
-    for title, rows in tables.leaderboard(result):
+    for title, rows in tables.leaderboard(result) + tables.search(result):
         table(rows, title)
     if result["exported"]["curve"]:
         print(

@@ -16,6 +16,7 @@ class ReadOptions:
     Attributes:
         data_dir: A local copy of PACS, or where tensorflow-datasets keeps another named set.
         splits_dir: The PACS authors' train and crossval lists.
+        sources: How many source sites the `shortcut` data set has, beside one to hold out.
         label_column: The column, or tensorflow-datasets feature, to predict.
         domain_column: The column or feature that names each row's domain.
         group_column: Names each row's patient or device. No such group is both trained on and
@@ -63,6 +64,7 @@ class ReadOptions:
     date_order: str | None = None
     unknown_labels: Sequence[str] = ()
     column_types: Mapping[str, Any] | None = None
+    sources: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("input_columns", "drop_columns", "categorical_columns", "unknown_labels"):

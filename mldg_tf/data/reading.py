@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data import scaling
-from mldg_tf.data.builtin import diabetes, digits, pacs, synthetic, waves
+from mldg_tf.data.builtin import diabetes, digits, pacs, shortcut, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import table_files
 from mldg_tf.data.formats.arrays import checked_array, open_npz
@@ -25,10 +25,12 @@ BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
     "diabetes": diabetes.read,
     "digits": digits.read,
     "pacs": pacs.read,
+    "shortcut": shortcut.read,
     "synthetic": synthetic.read,
     "waves": waves.read,
 }
 _FOLDERS = {"data_dir", "splits_dir"}
+_OWN_OPTIONS = {"pacs": _FOLDERS, "shortcut": {"sources"}}
 _ALWAYS = {"unknown_labels", "task", "letter_case", "make_domains", "score_repeats"}
 _ROLES = _ALWAYS | {"label_column", "domain_column", "group_column"}
 _COLUMN_CHOICES = {
@@ -49,7 +51,7 @@ def load(dataset: Data, **options: Any) -> Dataset:
     """Reads a data set.
 
     Args:
-        dataset: digits (the binaries' default), pacs, synthetic, waves, diabetes, a
+        dataset: digits (the binaries' default), pacs, shortcut, synthetic, waves, diabetes, a
             domain/class/image folder, a table, an .npz file, or a tensorflow-datasets name.
             In Python it can be a pandas frame too.
         **options: See `mldg_tf.data.options.ReadOptions`.
@@ -85,7 +87,7 @@ def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
         )
     name, path = os.fspath(dataset), Path(dataset).expanduser()
     if name in BUILT_IN:
-        return BUILT_IN[name], _ALWAYS | (_FOLDERS if name == "pacs" else set())
+        return BUILT_IN[name], _ALWAYS | _OWN_OPTIONS.get(name, set())
     if name and path.is_dir() and not table_files.is_table(path):
         return functools.partial(folders.read, path), _ALWAYS
     if path.is_file() and path.suffix.lower() == ".npz":

@@ -15,7 +15,7 @@ from mldg_tf.learners.base import Learner
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import table_writing, tables
 from mldg_tf.study import run_folder, verdict
-from mldg_tf.study.records import Job, Outcome, Trial
+from mldg_tf.study.records import Job, Outcome, Runs, Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 from mldg_tf.study.summary import summarise
@@ -33,7 +33,7 @@ def _network(input_shape: tuple[int, ...], outputs: int) -> keras.Model:
     return keras.Sequential([keras.Input(input_shape), hidden, keras.layers.Dense(outputs)])
 
 
-class _Draws:
+class _Draws(Runs):
     """Runs a job on the nine domains that its seed draws. The last one is held out."""
 
     metric = "accuracy"

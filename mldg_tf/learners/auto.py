@@ -9,7 +9,7 @@ import numpy as np
 
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.errors import UserError, check_choice
-from mldg_tf.learners import blending
+from mldg_tf.learners import blending, ladder
 from mldg_tf.learners.base import Context, Learner, Settings
 from mldg_tf.learners.methods import Method
 from mldg_tf.learners.prepared import Prepared
@@ -26,6 +26,7 @@ from mldg_tf.pipeline.trained import Fitted
 _PRIOR = ("linear-strong", "linear-ranks", "forest", "boosting-shallow", "erm-ranks-noise")
 _MOST_BOOSTED_CLASSES = 30
 _LEAST_FOR_NETWORKS = 50
+_STRONG, _LEAST_FOR_STRONG_STEPS = ("mldg-strong", "mldg-stronger"), 8  # Sources.
 _MOST_FOR_ESTIMATES = 100_000
 
 
@@ -56,9 +57,13 @@ def portfolio(sources: Sources, recipe: Recipe, settings: Settings) -> dict[str,
         }
     if len(sources.train) < _LEAST_FOR_NETWORKS:
         return found
+    networks = {"erm": erm, "mldg": mldg}
+    if len(sources.names) >= _LEAST_FOR_STRONG_STEPS:
+        for name, rung in zip(_STRONG, ladder.BY_VARIANT["vanilla"][1:], strict=False):
+            networks[name] = Method(MLDG, settings={**settings, **rung})
     if recipe.backbone == "cnn":
-        return found | {"erm": erm, "mldg": mldg}
-    found |= {"erm": Prepared(erm), "mldg": Prepared(mldg)}
+        return found | networks
+    found |= {name: Prepared(network) for name, network in networks.items()}
     if sources.tame:
         return found | {"erm-noise": Prepared(erm, noise=0.4)}
     return found | {

@@ -99,6 +99,15 @@ class Learner(abc.ABC):
             for name, value in defaults.items()
         }
 
+    def rung(self, defaults: Settings, trial: int, seed: int) -> Settings:
+        """Returns a trial's settings, for a search that judges them on held-out sources."""
+        return self.trial_settings(defaults, trial, seed)
+
+    @property
+    def least_sources(self) -> int:
+        """How many sources a search must leave it to train on."""
+        return 2
+
     def for_estimates(self) -> Self:
         """Returns the learner that stands in for this one in folds whose models are not kept."""
         return self

@@ -10,13 +10,17 @@ import tensorflow as tf
 
 from mldg_tf import callbacks
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.learners import alignment
+from mldg_tf.learners import alignment, ladder
 from mldg_tf.learners.base import Context, Settings
 from mldg_tf.learners.checkpoints import KeepBest, Scores
 from mldg_tf.learners.warm_up import WarmUp
+from mldg_tf.learners.weight_decay import WeightDecay
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.starts.base import Start
 from mldg_tf.pipeline.trained import Fitted
+
+# A strong inner step gives rare gradients of hundreds, which switch ReLUs off for good.
+LONGEST_GRADIENT = 5.0
 
 
 class Fitter:
@@ -26,11 +30,12 @@ class Fitter:
     to the same run alone.
     """
 
-    def __init__(self, build: Callable[..., Any], start: Start, sources: Sources):
+    def __init__(self, build: Callable[..., Any], start: Start, sources: Sources, clips: bool):
         self._new = functools.partial(start.network, sources.shape, sources.task)
         self._build, self.model = build, build(self._new())
-        self.model.compile(optimizer=start.recipe.make_optimizer(), loss=sources.task.loss())
-        self._averaging = callbacks.WeightAveraging()
+        optimizer = start.recipe.make_optimizer(LONGEST_GRADIENT if clips else None)
+        self.model.compile(optimizer=optimizer, loss=sources.task.loss())
+        self._averaging, self._decay = callbacks.WeightAveraging(), WeightDecay()
         self._loaded: list[np.ndarray] | None = None
 
     @functools.cached_property
@@ -58,9 +63,14 @@ class Fitter:
         model, start, train = self.model, context.start, sources.train
         self._loaded = None
         model.restart(seed, start.weights(model.network, sources, seed))
-        model.use_settings(settings)
+        own = dict(settings)
+        decay, least_steps, share = (own.pop(n, 0) for n in (*ladder.TRAINING, ladder.SHARE))
+        model.use_settings(own)
+        self._decay.strength.assign(decay)
+        if share:
+            model.num_meta_test = start.num_meta_test(sources.domains_trained_on, share)
         batch_size = start.batch_size(sources.domains_trained_on)
-        checkpoints, steps = start.schedule(len(train), batch_size)
+        checkpoints, steps = start.schedule(len(train), batch_size, least_steps)
         recipe, warm_up = start.recipe, start.defaults.warm_up
         hooks = [*context.watchers, *[WarmUp(settings["learning_rate"], warm_up)] * bool(warm_up)]
         validated: dict[int, np.ndarray] = {}  # The latest outputs, by their step.
@@ -83,7 +93,12 @@ class Fitter:
             domains_per_batch=recipe.domains_per_batch,
             epochs=checkpoints,
             steps_per_epoch=steps,
-            callbacks=[self._averaging, *[best] * (sources.validation is not None), *hooks],
+            callbacks=[
+                *[self._decay] * bool(decay),
+                self._averaging,
+                *[best] * (sources.validation is not None),
+                *hooks,
+            ],
             verbose=0,
         )
         self._loaded = best.weights or model.get_weights()
@@ -91,7 +106,7 @@ class Fitter:
         if sources.validation is not None:
             kept = validated.get(model.steps_taken)
             fitted.validated = self.outputs(sources.validation.x) if kept is None else kept
-            fitted.step, fitted.curve = best.step, best.curve
+            fitted.step, fitted.curve, fitted.by_source = best.step, best.curve, best.by_source
         if context.measure_alignment:
             fitted.alignment = alignment.between_domains(model, sources)
         return fitted

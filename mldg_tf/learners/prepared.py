@@ -67,7 +67,9 @@ class Prepared(Learner):
         if isinstance(self.learner, Method):
             width += -width % _WIDTH_STEP
             steps += [(Widening, {"zeros": np.zeros(width - used, np.float32)})] * (width > used)
-            context = dataclasses.replace(context, start=self._shortened(context, sources))
+            context = dataclasses.replace(
+                context, start=self._shortened(context, sources, settings)
+            )
         front, train = Steps(steps, sources.shape), sources.train
         x: Any = Rows(lambda rows: front.outputs(train.x[rows]), np.arange(len(train)))
         if len(train) * width <= _MOST_VALUES_IN_MEMORY:
@@ -77,10 +79,11 @@ class Prepared(Learner):
         inner = dataclasses.replace(sources, train=dataclasses.replace(train, x=x), shape=(width,))
         return _Chain(front, self.learner.fit(inner, settings, seed, context), sources.shape)
 
-    def _shortened(self, context: Context, sources: Sources) -> Any:
+    def _shortened(self, context: Context, sources: Sources, settings: Settings) -> Any:
         start, passes = copy.copy(context.start), context.start.defaults.passes
         size = start.recipe.batch_size or _BATCH_SIZE
-        usual = max(passes * len(sources.train) / size, start.defaults.least_steps)
+        least = max(start.defaults.least_steps, settings.get("least_steps", 0))
+        usual = max(passes * len(sources.train) / size, least)
         steps = start.recipe.steps or int(min(usual * (2 if self.noise else 1), _MOST_STEPS))
         start.recipe = dataclasses.replace(start.recipe, batch_size=size, steps=steps)
         return start

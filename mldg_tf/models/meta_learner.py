@@ -72,6 +72,9 @@ class MetaLearner(SteppedModel):
             self.objective_mean.update_state(objective)
         return self.commit(problem.train_loss)
 
+    def layout(self, batches: Any) -> Any:
+        return super().layout(batches), self.num_meta_test
+
     def commit(self, train_loss: Any) -> dict[str, tf.Tensor]:
         return train_loss.commit()
 

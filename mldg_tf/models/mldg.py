@@ -1,7 +1,7 @@
 """MLDG for supervised learning."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -19,6 +19,11 @@ from mldg_tf.models.normalization import live_batch_norms
 from mldg_tf.models.supervised import SupervisedModel, few_examples
 
 _SCALES = ("alpha_scale", "beta_scale")
+_MILDEST_STRONG_SCALE = 10
+
+
+def is_strong(settings: Mapping[str, Any]) -> bool:
+    return any(settings.get(name, 1) > _MILDEST_STRONG_SCALE for name in _SCALES)
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf")
@@ -38,7 +43,8 @@ class MLDG(MetaLearner, SupervisedModel):
         alpha: The size of the inner step. By default it is measured from the sources' gradients
             as training goes, and logged.
         beta: The weight of the meta-test term. By default it is measured too.
-        alpha_scale: Multiplies a measured alpha.
+        alpha_scale: Multiplies a measured alpha. If either scale is over 10, alpha and beta are
+            measured only at the start.
         beta_scale: Multiplies a measured beta.
         num_meta_test (int): How many of a batch's domains are meta-test domains (the paper's V).
         second_order (bool): If false, the inner gradient counts as a constant. Only for "vanilla".
@@ -102,7 +108,9 @@ class MLDG(MetaLearner, SupervisedModel):
         problem = (self.episodes.names, self.episodes.layout, *map(id, self.adapted_variables()))
         is_new = measurer.problem != problem and not self.compiled_as.restored
         measurer.problem, self.compiled_as.restored = problem, False
-        if is_new or measuring.steps_until_due(step) == 0:
+        # A strong step flattens the loss, so measuring again would lengthen it without end.
+        repeats = step == 0 or not is_strong({name: getattr(self, name) for name in _SCALES})
+        if is_new or (repeats and measuring.steps_until_due(step) == 0):
             if scales := measuring.scales(self, measurer.traced, step):
                 alpha, beta = objective.suited(scales)
                 self._assign_measured(alpha=alpha * self.alpha_scale, beta=beta * self.beta_scale)

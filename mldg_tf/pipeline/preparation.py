@@ -37,13 +37,13 @@ class Preparation:
         return self.start.features(self.dataset, self.stored)
 
     def sources(
-        self, names: Sequence[str], seed: int, withheld: str | None = None
+        self, names: Sequence[str], seed: int, withheld: Sequence[str] = ()
     ) -> tuple[Sources, Encoder]:
         """Splits the named domains and fits the class index and scaling on them.
 
-        A `withheld` source is the whole validation part, and none of the training part.
+        The `withheld` sources are the whole validation part, and none of the training part.
         """
-        dataset, trained = self.dataset, [name for name in names if name != withheld]
+        dataset, trained = self.dataset, [name for name in names if name not in withheld]
         rows = dataset.rows_of(trained)
         if dataset.validation is not None:
             held = dataset.validation[rows]
@@ -53,7 +53,7 @@ class Preparation:
             held = splits.validation_mask(
                 dataset.domains[rows], fraction, seed, dataset.labels[rows], groups
             )
-        train, validation = rows[~held], dataset.rows[withheld] if withheld else rows[held]
+        train, validation = rows[~held], dataset.rows_of(withheld) if withheld else rows[held]
         if (copied := duplicates.known(dataset, train, validation)).all():
             raise UserError("Every validation example copies or repeats a training example.")
         if not withheld and dataset.groups is None:

@@ -95,12 +95,10 @@ class Recipe:
     def pretrained(self) -> bool:
         return self.backbone is not None and self.backbone not in small.BUILDERS
 
-    def make_optimizer(self) -> keras.optimizers.Optimizer:
-        return (
-            keras.optimizers.SGD(momentum=0.9)
-            if self.optimizer == "sgd"
-            else keras.optimizers.Adam()
-        )
+    def make_optimizer(self, longest_gradient: float | None) -> keras.optimizers.Optimizer:
+        if self.optimizer == "sgd":
+            return keras.optimizers.SGD(momentum=0.9, global_clipnorm=longest_gradient)
+        return keras.optimizers.Adam(global_clipnorm=longest_gradient)
 
     def as_dict(self) -> dict[str, Any]:
         network = getattr(self.network, "__qualname__", self.network)

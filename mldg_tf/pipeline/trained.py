@@ -24,6 +24,7 @@ class Fitted(abc.ABC):
     leaderboard: Sequence[dict[str, Any]] = ()
     step = 0  # Of the checkpoint that was kept.
     curve: Sequence[dict[str, float]] = ()
+    by_source: Sequence[Sequence[float]] = ()  # Each checkpoint's validation scores.
     alignment: Sequence[list[Any]] = ()
 
     @abc.abstractmethod

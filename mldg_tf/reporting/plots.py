@@ -73,15 +73,13 @@ def domain_scores(result: Mapping[str, Any]) -> bytes:
 def curves(
     trials: Sequence[Trial], key: str, label: str, scale: float = 1, kind: str = "svg"
 ) -> bytes:
-    """One line for each method: the mean of `key` over these runs, at each checkpoint."""
+    """One line for each method: the mean of `key` over the runs that reached each checkpoint."""
     with figure(5, 3.4) as drawn:
         axes = drawn.subplots()
         for name in dict.fromkeys(trial.method for trial in trials if trial.outcome.record.curve):
-            own = [trial.outcome.record.curve for trial in trials if trial.method == name]
-            steps, values = (
-                np.mean([[p[k] for p in c] for c in own], axis=0) for k in ("step", key)
-            )
-            axes.plot(steps, scale * values, marker=".", label=name)
+            own = [pd.DataFrame(t.outcome.record.curve) for t in trials if t.method == name]
+            means = pd.concat(own).groupby(level=0).mean()
+            axes.plot(means["step"], scale * means[key], marker=".", label=name)
         axes.set(xlabel="step", ylabel=label)
         drawn.legend(loc="outside upper center", ncols=3)
         return encoded(drawn, kind)

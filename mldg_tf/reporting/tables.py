@@ -162,6 +162,23 @@ def leaderboard(result: dict[str, Any]) -> list[Table]:
     return [(title, [["candidate", metric_label(metric), "weight"], *rows])] * bool(entries)
 
 
+def search(result: dict[str, Any]) -> list[Table]:
+    """Returns the settings that were tried for the exported model, if any were."""
+    metric, tried = result["metric"], result["search"]
+    frame = pd.DataFrame([entry["settings"] for entry in tried])
+    varied = frame.loc[:, frame.nunique() > 1]
+    rows = [
+        [
+            f"{index + 1}{', chosen' * entry['chosen']}",
+            *(f"{value:g}" for value in varied.iloc[index]),
+            "diverged" if entry["score"] is None else number(entry["score"], metric),
+        ]
+        for index, entry in enumerate(tried)
+    ]
+    title = "Settings, scored on held-out sources. The first wins unless another is clearly better"
+    return [(title, [["trial", *varied, metric_label(metric)], *rows])] * bool(tried)
+
+
 def domain_rows(result: dict[str, Any]) -> list[list[str]]:
     """Returns a trained model's score on each held-out domain, beside a constant's."""
     metric, constant = result["metric"], result["constant"]["targets"]

@@ -30,6 +30,11 @@ def few_folds(domains: Sequence[str]) -> list[tuple[str, ...]]:
     return make_folds(domains, min(len(domains), _REHEARSED_FOLDS)) if len(domains) > 1 else []
 
 
+def search_groups(sources: Sequence[str]) -> list[tuple[str, ...]]:
+    """Holds out each of a few sources, or else a third of them at a time."""
+    return make_folds(sources, len(sources) if len(sources) <= _REHEARSED_FOLDS else 3)
+
+
 def rehearsal_folds(domains: Sequence[str], sources: Sequence[str]) -> list[tuple[str, ...]]:
     """Groups the sources as all domains are grouped, unless that leaves too few groups."""
     kept = set(sources)

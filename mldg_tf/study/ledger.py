@@ -10,9 +10,14 @@ from mldg_tf.study.run_folder import RunFolder
 
 
 class Ledger:
-    """Unless it may `reuse` them, it runs even the jobs that an earlier attempt finished."""
+    """Unless it may `reuse` them, it runs even the jobs that an earlier attempt finished.
 
-    def __init__(self, runner: Runs, folder: RunFolder, execute: Executor, reuse: bool = True):
+    Without a folder, outcomes are only held in memory.
+    """
+
+    def __init__(
+        self, runner: Runs, folder: RunFolder | None, execute: Executor, reuse: bool = True
+    ):
         self._runner, self._folder, self._execute, self._reuse = runner, folder, execute, reuse
         self._known: dict[str, Outcome] = {}
 
@@ -29,13 +34,17 @@ class Ledger:
             keys, outcomes = list(missing), self._execute(self._runner, list(missing.values()))
             with contextlib.closing(outcomes):
                 for index, outcome in outcomes:
-                    files.write_json(self._folder.record_path(keys[index]), outcome.as_json())
-                    self._read(keys[index])  # A resumed study then sees the very same values.
+                    self._known[keys[index]] = outcome
+                    if self._folder:
+                        files.write_json(self._folder.record_path(keys[index]), outcome.as_json())
+                        self._read(keys[index])  # A resumed study then sees the very same values.
 
     def _key(self, job: Job) -> str:
-        return self._folder.key(self._runner.identity(job))
+        identity = self._runner.identity(job)
+        return self._folder.key(identity) if self._folder else files.fingerprint(identity)
 
     def _read(self, key: str) -> bool:
         with contextlib.suppress(FileNotFoundError, ValueError):
-            self._known[key] = Outcome.from_json(files.read_json(self._folder.record_path(key)))
+            if self._folder:
+                self._known[key] = Outcome.from_json(files.read_json(self._folder.record_path(key)))
         return key in self._known

@@ -16,7 +16,7 @@ from mldg_tf.learners.methods import Method
 from mldg_tf.pipeline.starts.base import CHECKPOINTS
 from mldg_tf.rl.algorithm import Algorithm
 from mldg_tf.rl.physics import Physics
-from mldg_tf.study.records import Job, Outcome, Record
+from mldg_tf.study.records import Job, Outcome, Record, Runs
 
 EPISODES = 20  # For each score of a domain.
 
@@ -42,7 +42,7 @@ class PolicyRecipe:
         }
 
 
-class PolicyRunner:
+class PolicyRunner(Runs):
     """Runs jobs on one family of domains, compiling each method once."""
 
     metric = "return"
@@ -50,7 +50,7 @@ class PolicyRunner:
 
     def __init__(self, domains: Physics, recipe: PolicyRecipe):
         self.domains, self.recipe = domains, recipe
-        self._agents: dict[str, Any] = {}
+        self._agents: dict[Any, Any] = {}
         self._averaging: dict[int, WeightAveraging] = {}
 
     def source_names(self, held_out: Sequence[str]) -> list[str]:
@@ -64,7 +64,7 @@ class PolicyRunner:
 
     def run(self, job: Job) -> Outcome:
         """The outcome adds `early`, the held-out scores at the first checkpoint, and `weights`."""
-        agent = self._agent(job.method)
+        agent = self._agent(job.method, job.lane)
         sources = self.domains.subset(self.source_names(job.held_out))
         with seeds.initializers(job.seed):
             agent.restart(job.seed, sources.network(self.recipe.hidden).get_weights())
@@ -91,22 +91,25 @@ class PolicyRunner:
         weights, held_out = agent.network.get_weights(), self.domains.subset(job.held_out)
         early, targets = (
             rl.play(
-                self.trained(job.method, w).policy(held_out.actions), held_out, EPISODES, job.seed
+                self.trained(job.method, w, job.lane).policy(held_out.actions),
+                held_out,
+                EPISODES,
+                job.seed,
             )
             for w in (checkpoints[0], weights)
         )
         more = {"early": early, "weights": [w.tolist() for w in weights]}
         return Outcome(Record(best.scores, best.curve, best.step), targets, more=more)
 
-    def trained(self, method: Learner, weights: Sequence[Any]) -> Any:
+    def trained(self, method: Learner, weights: Sequence[Any], lane: int = 0) -> Any:
         """Returns the method's agent with these network weights."""
-        agent = self._agent(method)
+        agent = self._agent(method, lane)
         agent.network.set_weights([np.asarray(w, np.float32) for w in weights])
         return agent
 
-    def _agent(self, method: Learner) -> Any:
+    def _agent(self, method: Learner, lane: int) -> Any:
         assert isinstance(method, Method)
-        key = method.key
+        key = method.key, lane
         if key not in self._agents:
             network = self.domains.network(self.recipe.hidden)
             self._agents[key] = method.build(network, algorithm=self.recipe.algorithm)

@@ -20,9 +20,10 @@ class Job:
         seed: Fixes the split, the initial weights and the batches, alike for every method.
         held_out: The domains to score, which training never sees.
         keep: The index of the checkpoint to keep. By default the best in validation.
-        withheld: A source to validate on in place of training on it. Nothing is then scored.
+        withheld: Sources to validate on in place of training on them. Nothing is then scored.
         oracle: Whether to score a fifth of each held-out domain apart, for selecting on it.
         measure_alignment: Whether to record the cosines between the sources' gradients.
+        lane: Jobs of one method that run at once need different lanes. It changes no result.
     """
 
     method: Learner
@@ -30,12 +31,13 @@ class Job:
     seed: int
     held_out: tuple[str, ...]
     keep: int | None = None
-    withheld: str | None = None
+    withheld: tuple[str, ...] = ()
     oracle: bool = False
     measure_alignment: bool = False
+    lane: int = 0
 
     def describe(self) -> dict[str, Any]:
-        return {**vars(self), "method": self.method.identity}
+        return {**vars(self), "method": self.method.identity, "lane": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Record:
     alignment: Sequence[list[Any]] = ()
     leaderboard: Sequence[dict[str, Any]] = ()
     diverged: str | None = None
+    by_source: Sequence[Sequence[float]] = ()  # Each checkpoint's score on each withheld source.
 
     @property
     def validation(self) -> float | None:
@@ -96,6 +99,7 @@ class Trial:
     settings: Settings = dataclasses.field(default_factory=dict)
     criterion: float | None = None
     selected: bool = True
+    keep: int | None = None
 
 
 class Runs(Protocol):
@@ -111,6 +115,10 @@ class Runs(Protocol):
     def identity(self, job: Job) -> Any: ...
 
     def run(self, job: Job) -> Outcome: ...
+
+    def search_groups(self, method: Learner, held_out: Sequence[str]) -> list[tuple[str, ...]]:
+        """Returns the groups of sources that a search holds out in turn, if it can."""
+        return []
 
 
 def mean_score(scores: Scores) -> float | None:

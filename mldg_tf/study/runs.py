@@ -1,16 +1,19 @@
 """Running one job of a study: prepare the sources, fit, and only then score the targets."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files, seeds
 from mldg_tf.data.batching.examples import chunked, equal_weights
+from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.learners.base import Context, Learner
 from mldg_tf.learners.checkpoints import Scores
@@ -18,14 +21,14 @@ from mldg_tf.pipeline import starts
 from mldg_tf.pipeline.preparation import Preparation
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.trained import Trained
-from mldg_tf.study import scoring
-from mldg_tf.study.records import Job, Outcome, Record
+from mldg_tf.study import folds, scoring
+from mldg_tf.study.records import Job, Outcome, Record, Runs
 from mldg_tf.study.rehearsal import Memory, Rehearsal
 
 Watchers = Callable[[int], Sequence[keras.callbacks.Callback]]
 
 
-class Runner:
+class Runner(Runs):
     """Runs jobs on one data set with one recipe, reusing compiled steps between them.
 
     Runners with the same recipe can share what they have `compiled`.
@@ -35,11 +38,12 @@ class Runner:
         self.dataset, self.start = dataset, starts.chosen(recipe.for_dataset(dataset), dataset)
         self.recipe, self.is_light = self.start.recipe, self.start.is_light
         self.metric, self.shape = self.recipe.metric, dataset.kind.shape(self.recipe.image_size)
-        self.compiled: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
+        self.compiled: dict[Any, dict[Any, Any]] = collections.defaultdict(dict)
         self.preparation = Preparation(dataset, self.start)
         self.memory = Memory()
         self._strategy = strategy or tf.distribute.get_strategy()
-        self._sources = functools.lru_cache(maxsize=2)(self.preparation.sources)
+        self._sources = functools.lru_cache(maxsize=3)(self.preparation.sources)
+        self._can_withhold = functools.cache(self._check_withholding)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -73,12 +77,33 @@ class Runner:
         left_out = set(held_out)
         return [name for name in self.dataset.rows if name not in left_out]
 
-    def check(self, methods: Collection[Learner], folds: Sequence[Sequence[str]]) -> None:
+    def search_groups(self, method: Learner, held_out: Sequence[str]) -> list[tuple[str, ...]]:
+        sources = self.source_names(held_out)
+        least = max(method.least_sources, self.recipe.domains_per_batch or 0)
+        if method.rehearses or not self.default_settings(method) or len(sources) <= least:
+            return []
+        groups = folds.search_groups(sources)
+        enough = len(sources) - max(map(len, groups)) >= least
+        return groups if enough and self._can_withhold(tuple(sources), tuple(groups)) else []
+
+    def _check_withholding(self, sources: Sequence[str], groups: Sequence[Sequence[str]]) -> bool:
+        """Whether each group leaves something to learn from, and has something new to score."""
+        dataset = self.dataset
+        for group in groups:
+            seen, rows = dataset.rows_of(sorted({*sources} - {*group})), dataset.rows_of(group)
+            rows = rows[~duplicates.known(dataset, seen, rows)]
+            varied = pd.Series(dataset.labels[rows]).groupby(dataset.domains[rows]).nunique() > 1
+            scorable = varied.any() if self.metric == "auroc" else len(rows)
+            if not scorable or (dataset.labels[seen] == dataset.labels[seen[0]]).all():
+                return False
+        return True
+
+    def check(self, methods: Collection[Learner], held: Sequence[Sequence[str]]) -> None:
         """Refuses, before any slow work, folds that could not be trained or scored."""
-        sources = [] if self.dataset.options.make_domains else list(map(self.source_names, folds))
+        sources = [] if self.dataset.options.make_domains else list(map(self.source_names, held))
         for method in methods:
             method.check(self.recipe, self.dataset.is_regression, sources)
-        for held_out in filter(None, folds):
+        for held_out in filter(None, held):
             scoring.check_scorable(self.dataset, held_out, self.source_names(held_out), self.metric)
 
     def run(self, job: Job) -> Outcome:
@@ -89,17 +114,19 @@ class Runner:
         names, method = tuple(self.source_names(job.held_out)), job.method
         if method.rehearses:
             prepared = self.preparation.unsplit(
-                [n for n in names if n != job.withheld], job.seed, method.most_examples
+                [n for n in names if n not in job.withheld], job.seed, method.most_examples
             )
-            rehearsal = Rehearsal(
-                self.preparation, prepared, job.seed, self.memory, self._candidates_context
-            )
+            context_of = functools.partial(self._candidates_context, job.lane)
+            rehearsal = Rehearsal(self.preparation, prepared, job.seed, self.memory, context_of)
         else:
             prepared, rehearsal = self._sources(names, job.seed, job.withheld), None
         (sources, encoder), members = prepared, []
-        for member in range(self.recipe.ensemble):
+        for member in range(1 if job.withheld else self.recipe.ensemble):
             seed = seeds.derive(job.seed, "member", member) if member else job.seed
-            compiled, measure = self.compiled[method.key], job.measure_alignment and not member
+            compiled, measure = (
+                self.compiled[method.key, job.lane],
+                job.measure_alignment and not member,
+            )
             context = Context(
                 self.start, compiled, self._strategy, job.keep, watchers(member), measure, rehearsal
             )
@@ -115,13 +142,16 @@ class Runner:
         trained = Trained(
             type(self.dataset.kind), self.shape, self.start.trunk, encoder, members, task
         )
-        return trained, Record(
+        record = Record(
             scores, curve, first.step, task.temperature, first.alignment, first.leaderboard
         )
+        return trained, dataclasses.replace(
+            record, by_source=first.by_source if job.withheld else ()
+        )
 
-    def _candidates_context(self, candidate: Learner) -> Context:
+    def _candidates_context(self, lane: int, candidate: Learner) -> Context:
         # Apart from those of the study's own methods, which another thread may be using.
-        return Context(self.start, self.compiled[f"candidate {candidate.key}"], self._strategy)
+        return Context(self.start, self.compiled["candidate", candidate.key, lane], self._strategy)
 
     def constant_scores(self, held_out: Sequence[str]) -> Scores:
         """Scores the answer that ignores every input: the sources' mean label, or class shares."""

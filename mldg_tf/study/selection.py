@@ -1,60 +1,76 @@
-"""DomainBed's three rules for choosing among a fold's trials (arXiv 2007.01434)."""
+"""Rules for choosing among a fold's trials. The last three are DomainBed's (arXiv 2007.01434)."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import stats
 
 from mldg_tf.study.records import Job, Record
 
-Judged = tuple[float | None, Job]  # A trial's criterion, and the job that is scored for it.
+HELD_OUT_SOURCES, SOURCE_VALIDATION = "held_out_sources", "source_validation"
+
+
+@dataclasses.dataclass(frozen=True)
+class Judged:
+    """A trial's criterion, the job that is scored for it, and perhaps each source's own score."""
+
+    criterion: float | None
+    job: Job
+    by_source: Sequence[float] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """Two pure functions: which jobs judge a trial, given its sources, and what they say of it.
+    """Two pure functions: which jobs judge a trial, given groups of sources, and what they say.
 
-    A rule that `peeks` gets records whose scores are on a fifth of the held-out domains.
+    A rule that `peeks` gets records whose scores are on a fifth of the held-out domains. One that
+    `climbs` tries the learner's ladder, on the first seed alone, with the sources in a few groups.
     """
 
     description: str
-    jobs: Callable[[Job, Sequence[str]], list[Job]]
+    jobs: Callable[[Job, Sequence[tuple[str, ...]]], list[Job]]
     judge: Callable[[Job, Sequence[Record], int], Judged]
     peeks: bool = False
+    climbs: bool = False
 
 
-def choose(criteria: Sequence[float | None], sign: int) -> int | None:
-    """Returns the index of the first best trial. One that diverged has no criterion."""
-    merits = {index: sign * value for index, value in enumerate(criteria) if value is not None}
+def choose(trials: Sequence[Judged], sign: int, first_wins_ties: bool = False) -> int | None:
+    """Returns the index of the first best trial. One that diverged has no criterion.
+
+    A tie is a mean gain over the sources of less than its standard error.
+    """
+    merits = {i: sign * t.criterion for i, t in enumerate(trials) if t.criterion is not None}
+    if first_wins_ties and 0 in merits and len(trials[0].by_source) > 1:
+        gains = {i: sign * np.subtract(trials[i].by_source, trials[0].by_source) for i in merits}
+        merits = {i: m for i, m in merits.items() if not i or gains[i].mean() > stats.sem(gains[i])}
     return max(merits, key=merits.__getitem__, default=None)
 
 
 def _by_validation(trial: Job, records: Sequence[Record], sign: int) -> Judged:
-    return records[0].validation, trial
+    return Judged(records[0].validation, trial)
 
 
 def _peeking(trial: Job) -> Job:
     return dataclasses.replace(trial, oracle=True, keep=-1)
 
 
-def _each_withheld(trial: Job, sources: Sequence[str]) -> list[Job]:
-    return [dataclasses.replace(trial, withheld=s, measure_alignment=False) for s in sources]
+def _each_withheld(trial: Job, groups: Sequence[tuple[str, ...]]) -> list[Job]:
+    return [dataclasses.replace(trial, withheld=g, measure_alignment=False) for g in groups]
 
 
 def _by_withheld(trial: Job, records: Sequence[Record], sign: int) -> Judged:
     """Takes the checkpoint with the best mean score on the withheld sources."""
     if any(record.validation is None for record in records):
-        return None, trial
-    curve = np.mean(
-        [[point["validation"] for point in r.curve] or [r.validation or 0.0] for r in records],
-        axis=0,
-    )
-    keep = int(np.argmax(sign * curve))
-    return float(curve[keep]), dataclasses.replace(trial, keep=keep)
+        return Judged(None, trial)
+    scores = np.hstack([r.by_source or [[s["score"] for s in r.sources.values()]] for r in records])
+    keep = int(np.argmax(sign * scores.mean(axis=1)))
+    return Judged(float(scores[keep].mean()), dataclasses.replace(trial, keep=keep), scores[keep])
 
 
 RULES = {
-    "source_validation": Rule("source validation", lambda trial, _: [trial], _by_validation),
+    HELD_OUT_SOURCES: Rule("held-out sources", _each_withheld, _by_withheld, climbs=True),
+    SOURCE_VALIDATION: Rule("source validation", lambda trial, _: [trial], _by_validation),
     "leave_one_out": Rule("leaving out one source at a time", _each_withheld, _by_withheld),
     "oracle": Rule(
         "ORACLE: selected on held-out labels, so the scores are optimistic",

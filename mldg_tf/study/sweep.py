@@ -14,6 +14,7 @@ from mldg_tf.study.ledger import Ledger
 from mldg_tf.study.records import Job, Record, Runs, Trial
 from mldg_tf.study.run_folder import versions
 
+Fold = tuple[tuple[str, ...], int]
 _MOST_REPEATS = 1_000
 _MOST_RUNS = 200_000
 
@@ -26,15 +27,27 @@ def seed_range(first: int, least: int, **count: int) -> range:
 
 
 @dataclasses.dataclass(frozen=True)
+class _Cell:
+    """One method's trials on one fold, and the groups of sources that may judge them."""
+
+    name: str
+    trials: list[Job]
+    groups: Sequence[tuple[str, ...]]
+    rule: selection.Rule
+
+
+@dataclasses.dataclass(frozen=True)
 class Sweep:
     """Every method gets the same `folds`, which are pairs of held-out domains and a seed."""
 
     runner: Runs
     methods: Mapping[str, Learner]
-    folds: Sequence[tuple[tuple[str, ...], int]]
+    folds: Sequence[Fold]
     trials: int
-    rule: str = "source_validation"
+    rule: str = selection.SOURCE_VALIDATION
     alignment_of: str | None = None  # The method whose first seed records gradient alignment.
+    exported: tuple[str, ...] | None = None  # A fold whose chosen job the caller will run.
+    only_on: Mapping[str, Sequence[Fold]] = dataclasses.field(default_factory=dict)  # By method.
 
     def __post_init__(self) -> None:
         check_range(1, _MOST_REPEATS, trials=self.trials)
@@ -42,41 +55,55 @@ class Sweep:
             raise UserError(f"A study can have at most {_MOST_RUNS:,} runs. Received: {runs:,}")
 
     @functools.cached_property
-    def _cells(self) -> list[tuple[str, list[Job]]]:
-        """Each method's trials on each fold."""
-        cells = []
-        for (held_out, seed), (name, method) in itertools.product(self.folds, self.methods.items()):
-            defaults, first_seed = self.runner.default_settings(method), self.folds[0][1]
-            measure = name == self.alignment_of and seed == first_seed
-            drawn = [method.trial_settings(defaults, n, first_seed) for n in range(self.trials)]
-            cells.append(
-                (name, [Job(method, s, seed, held_out, measure_alignment=measure) for s in drawn])
-            )
-        return cells
+    def _cells(self) -> list[_Cell]:
+        return [
+            self._cell(name, method, *fold)
+            for fold, (name, method) in itertools.product(self.folds, self.methods.items())
+            if name not in self.only_on or fold in self.only_on[name]
+        ]
+
+    def _cell(self, name: str, method: Learner, held_out: tuple[str, ...], seed: int) -> _Cell:
+        runner, rule, first_seed = self.runner, selection.RULES[self.rule], self.folds[0][1]
+        defaults, draw = runner.default_settings(method), method.trial_settings
+        groups: list[tuple[str, ...]] = [(source,) for source in runner.source_names(held_out)]
+        count = self.trials
+        if rule.climbs and (groups := runner.search_groups(method, held_out)):
+            draw = method.rung
+        elif rule.climbs:  # Nothing can be held out, and the sources' own score would mislead.
+            rule, count = selection.RULES[selection.SOURCE_VALIDATION], 1
+        measure = name == self.alignment_of and seed == first_seed
+        drawn = (draw(defaults, number, first_seed) for number in range(count))
+        jobs = [Job(method, s, seed, held_out, measure_alignment=measure) for s in drawn]
+        return _Cell(name, jobs, groups, rule)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        jobs = [self.runner.identity(job) for _, jobs in self._cells for job in jobs]
+        jobs = [self.runner.identity(job) for cell in self._cells for job in cell.trials]
         return files.fingerprint(jobs, list(self.methods), self.rule, versions())
 
     def run(self, ledger: Ledger) -> list[Trial]:
         """Runs the jobs that judge every trial, and then whatever the chosen ones still need."""
-        rule, sign = selection.RULES[self.rule], metrics.sign(self.runner.metric)
+        sign = metrics.sign(self.runner.metric)
 
-        def judging(trial: Job) -> list[Job]:
-            return rule.jobs(trial, self.runner.source_names(trial.held_out))
+        def judging(cell: _Cell, trial: Job) -> list[Job]:
+            seed = self.folds[0][1] if cell.rule.climbs else trial.seed
+            return cell.rule.jobs(dataclasses.replace(trial, seed=seed), cell.groups)
 
-        def seen(job: Job) -> Record:
-            return Record(ledger[job].peeked) if rule.peeks else ledger[job].record
+        def judged(cell: _Cell, trial: Job) -> selection.Judged:
+            outcomes = [ledger[job] for job in judging(cell, trial)]
+            seen = [Record(o.peeked) if cell.rule.peeks else o.record for o in outcomes]
+            return cell.rule.judge(trial, seen, sign)
 
-        ledger.run(job for _, trials in self._cells for trial in trials for job in judging(trial))
+        ledger.run(job for cell in self._cells for t in cell.trials for job in judging(cell, t))
         results = []
-        for name, trials in self._cells:
-            judged = [rule.judge(t, list(map(seen, judging(t))), sign) for t in trials]
-            best = selection.choose([criterion for criterion, _ in judged], sign)
-            results += [(name, n, n == best, *pair) for n, pair in enumerate(judged)]
-        ledger.run(job for _, _, selected, _, job in results if selected)
+        for cell in self._cells:
+            verdicts = [judged(cell, trial) for trial in cell.trials]
+            best = selection.choose(verdicts, sign, cell.rule.climbs)
+            results += [
+                (cell.name, n, n == best, v.criterion, v.job) for n, v in enumerate(verdicts)
+            ]
+        ledger.run(j for _, _, chosen, _, j in results if chosen and j.held_out != self.exported)
         return [
-            Trial(name, job.held_out, job.seed, ledger[job], n, job.settings, criterion, selected)
-            for name, n, selected, criterion, job in results
+            Trial(name, j.held_out, j.seed, ledger[j], n, j.settings, criterion, chosen, j.keep)
+            for name, n, chosen, criterion, j in results
         ]

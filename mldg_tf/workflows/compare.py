@@ -11,6 +11,7 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import split_off
 from mldg_tf.data.reading import Data
 from mldg_tf.errors import UserError, check_at_least, check_choice
+from mldg_tf.learners import ladder
 from mldg_tf.learners.base import Learner
 from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
@@ -30,6 +31,8 @@ from mldg_tf.workflows import driver
 DEFAULT_METHODS = ("pooled", "erm", "mldg", "mldg-gc", "mldg-gn")
 DEFAULT_STOCK = ("linear", "boosting")  # Unless a backbone is tuned.
 BASELINE = "erm"
+_WITHHOLDING = ("leave_one_out", rules.HELD_OUT_SOURCES)
+_RANDOM_TRIALS = 3
 
 
 def compare(
@@ -38,10 +41,10 @@ def compare(
     *,
     methods: Sequence[str] | Mapping[str, Learner] | None = None,
     seeds: int = 3,
-    trials: int = 3,
+    trials: int | None = None,
     seed: int = 0,
     folds: int | None = None,
-    selection: str = "source_validation",
+    selection: str | None = None,
     scheduler: str | None = None,
     output_dir: files.StrPath | None = None,
     overwrite: bool = False,
@@ -58,11 +61,13 @@ def compare(
         methods: Names of methods or, in Python, a dict of your own. If ERM is not among them it
             is added, at the learning rate that they share.
         seeds: How many seeds, counted from `seed`. All methods get the same.
-        trials: How many settings each method tries. The first is the defaults.
+        trials: How many settings each method tries. The first is the defaults. By default 4
+            on held-out sources, and otherwise 3.
         seed: The first seed. It also fixes the trials.
         folds: How many folds. By default one for each domain, up to 12. Fewer hold out groups.
-        selection: source_validation (the default), leave_one_out, or oracle, which reads
-            held-out labels.
+        selection: held_out_sources, source_validation, leave_one_out, or oracle, which reads
+            held-out labels. By default the first, but the second with one trial, with `tune`, or
+            if no source can be held out.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         output_dir: Where results go. By default a folder under runs/, named for the settings.
         overwrite: Whether a different finished study there may be replaced.
@@ -71,7 +76,7 @@ def compare(
         pages: Further files to write: for each name, a function from the result to its text.
         **recipe: See `mldg_tf.pipeline.recipe.Recipe`.
     """
-    check_choice("`selection`", selection, rules.RULES)
+    check_choice("`selection`", selection or rules.SOURCE_VALIDATION, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)
     check_at_least(2, folds=folds)
     if methods is None:
@@ -79,10 +84,17 @@ def compare(
     chosen = dict(methods if isinstance(methods, Mapping) else map(learners.resolve, methods))
     chosen = chosen if BASELINE in chosen else {BASELINE: _baseline_for(chosen), **chosen}
     dataset = data.reading.given(dataset, split_off(recipe))
-    verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection == "leave_one_out"))
+    verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection in _WITHHOLDING))
     runner = Runner(dataset, Recipe(network=network, **recipe))
     held_out = make_folds(list(dataset.rows), folds)
     runner.check(chosen.values(), held_out)
+    if selection is None:
+        asked = trials != 1 and runner.recipe.tune == "none"
+        pairs = list(itertools.product(chosen.values(), held_out))
+        can = asked and any(itertools.starmap(runner.search_groups, pairs))
+        selection = rules.HELD_OUT_SOURCES if can else rules.SOURCE_VALIDATION
+    if trials is None:
+        trials = ladder.RUNGS if rules.RULES[selection].climbs else _RANDOM_TRIALS
     paired = list(itertools.product(held_out, all_seeds))
     sweep = Sweep(runner, chosen, paired, trials, selection, alignment_of=BASELINE)
     own = {

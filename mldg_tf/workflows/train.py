@@ -13,21 +13,20 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import split_off
 from mldg_tf.data.reading import Data
 from mldg_tf.engine import replicas
-from mldg_tf.errors import DivergedError, UserError
+from mldg_tf.errors import DivergedError, UserError, check_at_least
 from mldg_tf.learners.base import Learner
 from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import report
 from mldg_tf.serving import export
-from mldg_tf.study import run_folder, verdict
+from mldg_tf.study import run_folder, searching, verdict
 from mldg_tf.study.executors import cluster
 from mldg_tf.study.executors.watched import Watched
 from mldg_tf.study.folds import few_folds, make_folds
 from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
-from mldg_tf.study.sweep import Sweep
 from mldg_tf.workflows import driver
 
 _OUTPUTS = ("saved_model", "model.keras", "logs", report.OUTPUT)
@@ -41,6 +40,7 @@ def train(
     variant: str | None = None,
     target: str | None = None,
     folds: int | None = None,
+    trials: int | None = None,
     seed: int = 0,
     settings: Mapping[str, float] | None = None,
     strategy: str | tf.distribute.Strategy | None = None,
@@ -60,8 +60,10 @@ def train(
         variant: MLDG's objective: vanilla (the default), gc or gn.
         target: The domain to hold out of the exported model. Without it, folds estimate the
             score on an unseen domain, and the exported model trains on all domains.
-        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto.
-            With 0 there is none.
+        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto and
+            for a search. With 0 there is none.
+        trials: How many settings are tried on held-out sources. 1 skips that search. By default
+            4 for mldg and erm where runs are cheap, and otherwise 1.
         seed: Fixes the validation split, the initial weights and the batches.
         settings: A learner's own settings, by name, in place of their defaults.
         learning_rate (float): The optimizer's. The default depends on the network.
@@ -83,7 +85,11 @@ def train(
     name, chosen = learners.asked_for(method, variant, settings, recipe, for_one_network)
     runner = Runner(dataset, Recipe(**recipe), devices)
     final = () if target is None else (dataset.find_domain(target),)
-    estimates = [] if final else _folds(dataset, chosen, folds)
+    check_at_least(1, trials=trials)
+    if strategy and trials not in (None, 1):
+        raise UserError("A search runs on one device. Give `strategy` or `trials`, not both.")
+    trials = 1 if strategy else searching.trials_for(runner, chosen, trials)
+    estimates = [] if final else _folds(dataset, chosen.rehearses or trials > 1, folds)
     job = Job(chosen, runner.default_settings(chosen), seed, final)
     runner.check([chosen], [*estimates, final])
     if not replicas.is_chief(devices):
@@ -98,21 +104,22 @@ def train(
     # Workers train in step, so none may skip what an earlier attempt did.
     resumable = not isinstance(devices, tf.distribute.MultiWorkerMirroredStrategy)
     watched = Watched(folder, [*estimates, final], resumable)
-    config = {"method": name, **chosen.options_on(runner.start), **job.settings}
+    config = {"method": name, **chosen.options_on(runner.start), "trials": trials}
     config |= {"target": final[0] if final else None, "folds": len(estimates), "seed": seed}
 
-    def conclude(trials: list[Trial]) -> driver.Conclusion:
-        if diverged := [t.outcome.record.diverged for t in trials if t.outcome.record.diverged]:
-            raise DivergedError(diverged[0])
-        trained, record = watched.train(runner, job)
-        outcomes = [*(trial.outcome for trial in trials), runner.score(job, trained, record)]
+    def conclude(tried: list[Trial]) -> driver.Conclusion:
+        outcomes = [_outcome(tried, fold) for fold in estimates]
+        best, search = searching.chosen_job(job, tried)
+        trained, record = watched.train(runner, best)
+        outcomes.append(runner.score(best, trained, record))
         about = export.about(trained, dataset, runner.source_names(final), runner.metric)
         kept = ("step", "sources", "curve", "temperature", "leaderboard")
         result = {
-            "config": {**runner.describe(), **config},
+            "config": {**runner.describe(), **config, **best.settings},
             "metric": runner.metric,
             **_estimate(runner, outcomes, [*estimates, final]),
             "exported": {"classes": trained.task.classes, **{k: getattr(record, k) for k in kept}},
+            "search": search,
             "audit": audit.as_dict(),
         }
         return result, {
@@ -122,9 +129,7 @@ def train(
         }
 
     return driver.conduct(
-        Sweep(
-            runner, {name: chosen.for_estimates()}, [(fold, seed) for fold in estimates], trials=1
-        ),
+        searching.sweep_for(runner, name, job, trials, estimates),
         conclude,
         folder,
         overwrite,
@@ -135,9 +140,17 @@ def train(
     )
 
 
-def _folds(dataset: Dataset, learner: Learner, folds: int | None) -> list[tuple[str, ...]]:
+def _outcome(tried: Sequence[Trial], fold: tuple[str, ...]) -> Outcome:
+    own = [trial for trial in tried if trial.held_out == fold]
+    outcome = next((trial.outcome for trial in own if trial.selected), own[0].outcome)
+    if not outcome.targets:
+        raise DivergedError(outcome.record.diverged or searching.ALL_DIVERGED)
+    return outcome
+
+
+def _folds(dataset: Dataset, chooses: bool, folds: int | None) -> list[tuple[str, ...]]:
     domains = list(dataset.rows)
-    if folds is None and (learner.rehearses or (dataset.options.make_domains and not domains[1:])):
+    if folds is None and (chooses or (dataset.options.make_domains and not domains[1:])):
         return few_folds(domains)
     return make_folds(domains, folds)
 

@@ -72,14 +72,20 @@ class Start(abc.ABC):
 
     def batch_size(self, num_sources: int) -> int:
         """A multiple of the domains in a batch, so that all methods get the same."""
-        asked = self.recipe.batch_size
-        domains = sampling.domains_in_batch(num_sources, self.recipe.domains_per_batch, asked)
+        asked, domains = self.recipe.batch_size, self._domains_in_batch(num_sources)
         return domains * (asked // domains if asked else self.defaults.per_domain)
 
-    def schedule(self, examples: int, batch_size: int) -> tuple[int, int]:
+    def num_meta_test(self, num_sources: int, share: float) -> int:
+        return max(1, int(share * self._domains_in_batch(num_sources)))
+
+    def _domains_in_batch(self, num_sources: int) -> int:
+        recipe = self.recipe
+        return sampling.domains_in_batch(num_sources, recipe.domains_per_batch, recipe.batch_size)
+
+    def schedule(self, examples: int, batch_size: int, least_steps: float = 0) -> tuple[int, int]:
         """Returns the number of checkpoints, and the steps between them."""
         usual = self.defaults
-        enough = max(usual.passes * examples / batch_size, usual.least_steps)
+        enough = max(usual.passes * examples / batch_size, usual.least_steps, least_steps)
         steps = self.recipe.steps or min(enough, _MOST_STEPS)
         return min(usual.checkpoints, int(steps)), math.ceil(steps / usual.checkpoints)
 

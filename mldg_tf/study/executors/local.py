@@ -1,8 +1,11 @@
 """Jobs on this machine's cores."""
 
 import collections
+import dataclasses
+import itertools
+import math
 import os
-import threading
+import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
@@ -13,17 +16,28 @@ from mldg_tf.study.executors import Outcomes, attempt
 from mldg_tf.study.records import Job, Outcome, Runs
 from mldg_tf.turns import Turns
 
+_MOST_LANES, _JOBS_FOR_A_LANE = 4, 12
+
 
 def side_by_side(runner: Runs, jobs: Sequence[Job]) -> Outcomes:
-    """Runs light jobs of different methods in threads: one small step cannot fill every core."""
-    # A method's jobs share its compiled model.
-    locks, turns = {job.method.key: threading.Lock() for job in jobs}, Turns()
+    """Runs light jobs in threads: one small step cannot fill every core."""
+    cores, keys = os.cpu_count() or 1, {job.method.key for job in jobs}
+    # A lane is one compiled model of a method. Each more costs another compilation.
+    count = min(math.ceil(cores / len(keys)), math.ceil(len(jobs) / _JOBS_FOR_A_LANE), _MOST_LANES)
+    free, turns = {key: queue.LifoQueue[int]() for key in keys}, Turns()
+    for key, lane in itertools.product(keys, reversed(range(count))):
+        free[key].put(lane)
 
     def run(index: int) -> tuple[int, Outcome]:
-        with locks[jobs[index].method.key], turns.taken():
-            return index, attempt(runner, jobs[index])
+        lanes = free[jobs[index].method.key]
+        job = dataclasses.replace(jobs[index], lane=lanes.get())
+        try:
+            with turns.taken():
+                return index, attempt(runner, job)
+        finally:
+            lanes.put(job.lane)
 
-    threads = min(os.cpu_count() or 1, len(locks)) if runner.is_light else 1
+    threads = min(cores, count * len(keys)) if runner.is_light else 1
     policy = (keras.config.dtype_policy(),)  # Keras keeps one for each thread.
     pool = ThreadPoolExecutor(threads, "sweep", keras.config.set_dtype_policy, policy)
     outcomes: Iterator[tuple[int, Outcome]] = map(run, _order(jobs))

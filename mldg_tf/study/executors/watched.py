@@ -8,19 +8,27 @@ import keras
 
 from mldg_tf import callbacks, progress
 from mldg_tf.pipeline.trained import Trained
-from mldg_tf.study.executors import Outcomes
+from mldg_tf.study.executors import Outcomes, local
 from mldg_tf.study.records import Job, Record
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 
 
 class Watched:
-    """An executor for one job on each of these `folds`, the last of which is exported."""
+    """An executor for one job on each of these `folds`, the last of which is exported.
+
+    The many jobs of a search run side by side, unwatched.
+    """
 
     def __init__(self, folder: RunFolder, folds: Sequence[tuple[str, ...]], resumable: bool):
         self._folder, self._folds, self._resumable = folder, folds, resumable
 
     def __call__(self, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
+        yield from (local.side_by_side if any(job.withheld for job in jobs) else self._each)(
+            runner, jobs
+        )
+
+    def _each(self, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
         for index, job in enumerate(jobs):
             yield index, runner.score(job, *self.train(runner, job))
 
