@@ -154,6 +154,7 @@ def _scale(_: Path) -> None:
 
 def _on_a_suite(name: str) -> None:
     if _SUITE.value:
+        _require(*["skada"] * (name == "accuracy"))
         timing.call(_ON_A_SUITE[name], Path(_SUITE.value))
     else:
         print(f"\n{name}: skipped, since it needs --suite.")

@@ -1,43 +1,50 @@
 """Our default beside stock models, on the tables and folds that a suite's manifest lists."""
 
+import collections
+import functools
 import json
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn import compose, dummy, ensemble, impute, linear_model, metrics, pipeline, preprocessing
+from sklearn import metrics
 
 import mldg_tf
+from benchmarks import stock
 
 _ERRORS = {
     "rmse": metrics.root_mean_squared_error,
     "accuracy": lambda y, found: 100 - 100 * np.mean(y == found.argmax(axis=1)),
     "auroc": lambda y, found: 100 - 100 * metrics.roc_auc_score(y, found[:, 1]),
 }
+_LABELS, _LEAST_ROWS, _DRAWS = 20, 50, 2
+_TABLES = {
+    "whole": ("As it is, and with a site's unlabelled rows", ("auto", "adapted", "coral")),
+    "labelled": (f"With {_LABELS} labels, on the other rows", ("auto", "adapted", "fine-tuned")),
+}
 
 
 def report(suite: Path) -> None:
-    """Prints each model's error, and ours over that of the best stock model for the set."""
-    columns, ratios = ["constant", "linear", "forest", "boosting", "auto"], []
-    titles = "".join(f"{name:>10}" for name in columns)
-    print(f"\n{'error':27}{'metric':>9}{titles}{'ratio':>7}{'auto s':>8}")
+    """Prints each model's error, and its ratio to that of the best stock model for the set."""
+    rows: dict[str, dict[str, Any]] = {part: {} for part in _TABLES}
     for entry, table in tables(suite):
-        errors = [_error(model, table, entry) for model in _stock(entry["metric"] == "rmse")]
-        start = time.perf_counter()
-        ours = _error(estimator(entry), table, entry)
-        ratios.append(ours / min(errors))
-        cells = "".join(f"{error:10.4g}" for error in (*errors, ours))
-        seconds = time.perf_counter() - start
-        print(
-            f"{entry['name']:27}{entry['metric']:>9}{cells}{ratios[-1]:7.3f}{seconds:8.0f}",
-            flush=True,
-        )
-    print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
+        start, errors = time.perf_counter(), _errors(table, entry)
+        for part, (_, columns) in _TABLES.items():
+            found = pd.DataFrame(errors[part]).groupby("site").mean().mean()
+            ratios = found[list(columns)] / found[list(stock.NAMES)].min()
+            rows[part][entry["name"]] = pd.concat({"error": found, "ratio": ratios})
+        print(f"{entry['name']}: {time.perf_counter() - start:.0f} s", flush=True)
+    for part, (title, _) in _TABLES.items():
+        found = pd.DataFrame(rows[part]).T
+        print(f"\n{title}\n{found.to_string(float_format='{:.4g}'.format)}")
+        means = ", ".join(f"{n} {stats.gmean(c):.3f}" for n, c in found["ratio"].items())
+        harm = (found["error", "adapted"] / found["error", "auto"]).max()
+        print(f"Error ratio: {means}. At worst, adapting multiplies an error by {harm:.3f}.")
 
 
 def against_erm(suite: Path) -> None:
@@ -45,10 +52,24 @@ def against_erm(suite: Path) -> None:
     ratios = []
     print(f"\n{'error':27}{'metric':>9}{'erm':>10}{'mldg':>10}{'ratio':>7}")
     for entry, table in tables(suite):
-        erm, mldg = (_error(estimator(entry, method=m), table, entry) for m in ("erm", "mldg"))
+        regression = entry["metric"] == "rmse"
+        with tempfile.TemporaryDirectory() as folder:
+            found = mldg_tf.compare(
+                table.drop(columns=[*filter(None, [entry.get("group")])]),
+                label_column=entry["label"],
+                domain_column=entry["domain"],
+                task="regression" if regression else "classification",
+                metric=entry["metric"],
+                methods=["erm", "mldg"],
+                seeds=1,
+                folds=min(table[entry["domain"]].nunique(), 5),
+                output_dir=folder,
+            )["methods"]
+        erm, mldg = (m["mean"] if regression else 100 - 100 * m["mean"] for m in found.values())
         ratios.append(mldg / erm)
         cells = f"{entry['metric']:>9}{erm:10.4g}{mldg:10.4g}{ratios[-1]:7.3f}"
-        print(f"{entry['name']:27}{cells}", flush=True)
+        verdict = found["mldg"]["against_baseline"]["verdict"]
+        print(f"{entry['name']:27}{cells}  {verdict}", flush=True)
     print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
 
 
@@ -58,52 +79,38 @@ def tables(suite: Path) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
             yield entry, pd.read_csv(suite / entry["file"], dtype={entry["domain"]: str})
 
 
-def estimator(entry: dict[str, Any], **options: Any) -> Any:
-    kind = mldg_tf.Regressor if entry["metric"] == "rmse" else mldg_tf.Classifier
-    return kind(metric=entry["metric"], allow_shift=True, **options)
-
-
-def _stock(regression: bool) -> list[Any]:
-    """A constant, a linear model, a random forest and LightGBM, at about their defaults."""
-    forest = {"n_estimators": 200, "n_jobs": -1, "random_state": 0}
-    if regression:
-        models = [dummy.DummyRegressor(), linear_model.RidgeCV(np.logspace(-2, 4, 13))]
-        models += [
-            ensemble.RandomForestRegressor(max_features=1 / 3, **forest),
-            lightgbm.LGBMRegressor(verbose=-1),
-        ]
-    else:
-        models = [dummy.DummyClassifier(), linear_model.LogisticRegression(max_iter=1000)]
-        models += [ensemble.RandomForestClassifier(**forest), lightgbm.LGBMClassifier(verbose=-1)]
-    return [pipeline.make_pipeline(_encoder(), model) for model in models]
-
-
-def _encoder() -> Any:
-    numbers = pipeline.make_pipeline(
-        impute.SimpleImputer(add_indicator=True), preprocessing.StandardScaler()
-    )
-    names = preprocessing.OneHotEncoder(
-        handle_unknown="ignore", sparse_output=False, max_categories=100
-    )
-    selector = compose.make_column_selector(dtype_include="number")
-    return compose.make_column_transformer((numbers, selector), remainder=names)
-
-
-def _error(model: Any, table: pd.DataFrame, entry: dict[str, Any]) -> float:
-    """Returns the mean over held-out domains."""
-    sites, y, errors = table[entry["domain"]], table[entry["label"]], []
+def _errors(table: pd.DataFrame, entry: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """Returns every model's error at each held-out site, whole and after each draw of labels."""
+    sites, y, metric = table[entry["domain"]], table[entry["label"]].to_numpy(), entry["metric"]
+    groups = table[entry["group"]].to_numpy() if entry.get("group") else np.arange(len(y))
     x = table.drop(columns=[entry["domain"], entry["label"], *filter(None, [entry.get("group")])])
-    if entry["metric"] != "rmse":
-        y = pd.Series(pd.factorize(y, sort=True)[0])
+    regression, errors = metric == "rmse", collections.defaultdict(list)
+    y = y if regression else pd.factorize(y, sort=True)[0]
+    answer = functools.partial(stock.answers, classes=0 if regression else y.max() + 1)
+    kind = mldg_tf.Regressor if regression else mldg_tf.Classifier
     for fold in entry["folds"]:
-        seen = ~sites.isin(fold)
-        ours = isinstance(model, mldg_tf.Classifier | mldg_tf.Regressor)
-        model.fit(x[seen], y[seen], **({"domains": sites[seen]} if ours else {}))
-        for rows in (sites == site for site in fold):
-            if entry["metric"] == "rmse":
-                found = model.predict(x[rows])
-            else:
-                found = np.zeros((rows.sum(), y.max() + 1))
-                found[:, model.classes_] = model.predict_proba(x[rows])
-            errors.append(_ERRORS[entry["metric"]](y[rows], found))
-    return float(np.mean(errors))
+        seen = ~sites.isin(fold).to_numpy()
+        ours = kind(metric=metric, allow_shift=True, adaptable=True)
+        ours.fit(x[seen], y[seen], domains=sites[seen], groups=groups[seen])
+        peers = stock.Peers(x[seen], y[seen], regression)
+        for site in fold:
+            own_x, own_y, own_groups = (a[(sites == site).to_numpy()] for a in (x, y, groups))
+            found = {n: answer(m, own_x) for n, m in {**peers.stock, "auto": ours}.items()}
+            tried = {"adapted": ours.adapt(own_x), "coral": peers.coral(own_x)}
+            trials = [("whole", np.ones(len(own_y), bool), tried)]
+            for known, scored in _draws(own_groups):
+                tried = {"adapted": ours.adapt(own_x, np.where(known, own_y, None))}
+                tried["fine-tuned"] = peers.fine_tuned(own_x[known], own_y[known])
+                trials.append(("labelled", scored, tried))
+            for part, rows, tried in trials:
+                every = found | {name: answer(model, own_x) for name, model in tried.items()}
+                scores = {n: _ERRORS[metric](own_y[rows], a[rows]) for n, a in every.items()}
+                errors[part].append({"site": site, **scores})
+    return errors
+
+
+def _draws(groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Marks the rows that get a label, and those of all other groups."""
+    for draw in range(_DRAWS if len(groups) >= _LEAST_ROWS else 0):
+        known = np.random.default_rng(draw).permutation(len(groups)) < _LABELS
+        yield known, ~np.isin(groups, groups[known])

@@ -15,6 +15,7 @@ from mldg_tf.estimators import Classifier, Regressor
 from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
+from mldg_tf.workflows.adapt import adapt
 from mldg_tf.workflows.compare import compare
 from mldg_tf.workflows.evaluate import evaluate
 from mldg_tf.workflows.predict import predict
@@ -28,6 +29,7 @@ __all__ = [
     "Method",
     "Regressor",
     "UserError",
+    "adapt",
     "baselines",
     "callbacks",
     "compare",

@@ -1,8 +1,9 @@
 """`Classifier` and `Regressor`: what `bin/train` does, in memory and as scikit-learn estimators."""
 
+import copy
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,9 +14,11 @@ from sklearn.utils import multiclass, validation
 from sklearn.utils.class_weight import compute_sample_weight
 
 from mldg_tf import data, files, learners, seeds
+from mldg_tf.adaptation.adapter import Adapter
 from mldg_tf.data import names, scaling
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.kinds import Array
+from mldg_tf.data.kinds.base import Request
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
 from mldg_tf.networks import saving
@@ -26,6 +29,7 @@ from mldg_tf.serving.exported import InMemory
 from mldg_tf.study import searching
 from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
+from mldg_tf.workflows.adapt import label_indices, truth_of
 
 _READING = (
     "input_columns",
@@ -37,7 +41,16 @@ _READING = (
     "unknown_labels",
     "score_repeats",
 )
-_RECIPE = ("metric", "network", "backbone", "steps", "batch_size", "class_weight", "threshold")
+_RECIPE = (
+    "metric",
+    "network",
+    "backbone",
+    "steps",
+    "batch_size",
+    "class_weight",
+    "threshold",
+    "adaptable",
+)
 _MOST_PARTS, _LEAST_IN_A_PART = 5, 10
 
 
@@ -68,6 +81,7 @@ class _Estimator(base.BaseEstimator):
         unknown_labels: Sequence[str] | None = None,
         score_repeats: bool = False,
         allow_shift: bool = False,
+        adaptable: bool = False,
     ):
         for name, value in locals().items():
             if name != "self":
@@ -97,6 +111,8 @@ class _Estimator(base.BaseEstimator):
         trained, record = runner.train(job)
         self.settings_ = dict(job.settings)
         self.model_ = trained.model
+        self.adapter_ = Adapter.of(trained) if trained.adaptation else None
+        self.adaptation_: dict[str, Any] | None = None
         self.description_ = export.about(trained, dataset, list(dataset.rows), runner.metric)
         self.leaderboard_ = pd.DataFrame(
             list(record.leaderboard), columns=["candidate", "score", "weight"]
@@ -107,7 +123,36 @@ class _Estimator(base.BaseEstimator):
         """Writes the SavedModel that `bin/train` would."""
         validation.check_is_fitted(self)
         saving.check_replaceable(folder := Path(path).expanduser())
-        export.export(self.model_, self.description_, folder)
+        export.export(
+            self.model_, self.description_, folder, self.adapter_.save if self.adapter_ else None
+        )
+
+    def adapt(self, X: Any, y: Any = None) -> Self:
+        """Returns a new estimator for the site of these rows. Its `adaptation_` says what was done.
+
+        Args:
+            y: A label for each row, with None or NaN where it is unknown.
+        """
+        validation.check_is_fitted(self)
+        if self.adaptation_:
+            raise UserError(
+                "This estimator is adapted. Adapt the original, with all the site's rows."
+            )
+        if not self.adapter_:
+            raise UserError("This estimator has no plan for adapting. Fit it with adaptable=True.")
+        truth = (
+            None
+            if y is None
+            else self._truth(pd.Series(validation.column_or_1d(np.asarray(y, object))))
+        )
+        adapted = self.adapter_.adapt(self.description_, self._requests(X), truth, self.allow_shift)
+        other = copy.copy(self)
+        other.model_, other.description_ = adapted.model, adapted.description
+        other.adapter_, other.adaptation_ = None, adapted.report
+        return other
+
+    def _truth(self, y: pd.Series) -> np.ndarray:
+        return truth_of(y, self.description_, ReadOptions(decimal=self.decimal), [])
 
     def _given(self, parameters: Sequence[str]) -> dict[str, Any]:
         return {name: value for name in parameters if (value := getattr(self, name)) is not None}
@@ -174,20 +219,18 @@ class _Estimator(base.BaseEstimator):
             return pd.DataFrame(x, columns=getattr(self, "feature_names_in_", None)).infer_objects()
         return validation.validate_data(self, x, skip_check_array=True) if reset else x
 
+    def _requests(self, x: Any) -> Iterator[Request]:
+        x, model = self._inputs(x, reset=False), InMemory(self.model_, self.description_)
+        if not isinstance(x, pd.DataFrame):
+            return model.requests(Array(x.astype(np.float32)))
+        options = ReadOptions(decimal=self.decimal, date_order=self.date_order)
+        return model.kind.requests_at(x, model.contract, options)
+
     def _answers(self, x: Any) -> np.ndarray:
         validation.check_is_fitted(self)
-        x, model = self._inputs(x, reset=False), InMemory(self.model_, self.description_)
-        options, watch, parts = (
-            ReadOptions(decimal=self.decimal, date_order=self.date_order),
-            model.watch(),
-            [],
-        )
-        is_table = isinstance(x, pd.DataFrame)
-        for request in (
-            model.kind.requests_at(x, model.contract, options)
-            if is_table
-            else model.requests(Array(x.astype(np.float32)))
-        ):
+        model = InMemory(self.model_, self.description_)
+        watch, parts = model.watch(), []
+        for request in self._requests(x):
             parts.append(model.answer(request))
             if watch:
                 watch.add(request)
@@ -218,6 +261,7 @@ class Classifier(base.ClassifierMixin, _Estimator):
         classes_: The labels, in the order of the probabilities.
         leaderboard_: Each candidate's score on held-out sources, and its weight.
         settings_: The method's settings, as its search chose them.
+        adaptation_: What `adapt` did, in the estimator that it returns.
         model_: The Keras model from raw inputs to probabilities.
     """
 
@@ -238,6 +282,11 @@ class Classifier(base.ClassifierMixin, _Estimator):
         return dataclasses.replace(
             dataset, labels=np.array(self._names, object)[dataset.labels.astype(int)]
         )
+
+    def _truth(self, y: pd.Series) -> np.ndarray:
+        """Labels are the values that `fit` had, so none is read as a marker."""
+        classes, written = self.description_["classes"], names.texts(y)
+        return label_indices(written, classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         answers = self._answers(X)

@@ -7,6 +7,7 @@ from mldg_cli import runtime
 
 COMMANDS = (
     "train",
+    "adapt",
     "evaluate",
     "predict",
     "compare",

@@ -82,6 +82,8 @@ def trained(result: dict[str, Any]) -> None:
     if result["targets"]:
         scores(result)
         print(advice.estimate(result))
+    for title, rows in tables.adapted(result):
+        table(rows, f"\n{title}")
     if config["threshold"] is not None:
         second = result["exported"]["classes"][1]
         print(f"The answer is {second!r} from a probability of {config['threshold']} on.")

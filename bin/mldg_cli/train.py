@@ -8,7 +8,16 @@ from absl import flags
 
 from mldg_cli import options
 
-_RUN = ("target", "folds", "trials", "seed", "scheduler", *options.RECIPE, *options.OUTPUT)
+_RUN = (
+    "target",
+    "folds",
+    "trials",
+    "seed",
+    "adaptable",
+    "scheduler",
+    *options.RECIPE,
+    *options.OUTPUT,
+)
 _METHOD = (
     *("method", "variant", "learning_rate", "alpha", "beta", "num_meta_test", "second_order"),
     *("inner_steps", "adapt", "micro_batch_size"),

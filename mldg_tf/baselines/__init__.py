@@ -1,5 +1,6 @@
 """Comparison methods, each used like `mldg_tf.MLDG`."""
 
+from mldg_tf.baselines.arm import ARM
 from mldg_tf.baselines.coral import CORAL
 from mldg_tf.baselines.dann import DANN
 from mldg_tf.baselines.dica import DICA
@@ -7,6 +8,7 @@ from mldg_tf.baselines.dmtae import DMTAE
 from mldg_tf.baselines.dsn import DSN
 from mldg_tf.baselines.fish import Fish
 from mldg_tf.baselines.group_dro import GroupDRO
+from mldg_tf.baselines.maml import MAML
 from mldg_tf.baselines.per_source import PerSource
 from mldg_tf.baselines.pooled import Pooled
 from mldg_tf.baselines.tucker import Tucker
@@ -25,4 +27,6 @@ BY_NAME = {
     "coral": CORAL,
     "groupdro": GroupDRO,
     "fish": Fish,
+    "arm": ARM,
+    "maml": MAML,
 }

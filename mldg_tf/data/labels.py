@@ -1,5 +1,6 @@
 """Labels: whether they are classes or quantities, and which of them are unknown."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,22 @@ def typed(labels: Any, domains: np.ndarray, options: ReadOptions) -> tuple[np.nd
     else:
         scaling.check_float32(values[~np.isnan(values), None], "The labels")
     return values, notes
+
+
+def spelled_as(labels: np.ndarray, classes: list[str]) -> np.ndarray:
+    """Spells labels as a model does, whatever their letter case, zeros or word for yes."""
+    index, (codes, distinct) = names.Index(classes), pd.factorize(labels)
+    flags = {flag(name): name for name in classes} if len(classes) == 2 else {}
+    flags = {} if None in flags else flags
+    spelled = [index.find(name) or flags.get(flag(name), name) for name in distinct]
+    return np.array(spelled, object)[codes]
+
+
+def unknown_for(read: Mapping[str, Any], classes: list[str] | None) -> Sequence[str]:
+    """Returns the labels that mean unknown to a model, given how it `read` its sources."""
+    return read.get("unknown_labels") or [
+        n for n in UNKNOWN_CLASSES if classes and n not in classes
+    ]
 
 
 def flag(name: str) -> bool | None:

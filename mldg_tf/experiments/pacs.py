@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from mldg_tf import learners
 from mldg_tf.data.builtin.pacs import DOMAINS
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import check_choice
+from mldg_tf.learners.base import Learner
 from mldg_tf.learners.methods import Method
 from mldg_tf.models.mldg import MLDG
 from mldg_tf.networks import backbones
@@ -41,7 +42,7 @@ def run(
     # On a frozen trunk every trained layer is dense, so the ablation keeps only the last.
     dense = ("fc6", "fc7", "output") if alexnet and tuned else ("output",)
     available = {
-        **{name: m for name, m in learners.BY_NAME.items() if isinstance(m, Method)},
+        **{name: m for name, m in learners.BY_NAME.items() if _compared(m)},
         "mldg-alpha0": Method(MLDG, settings={"alpha": 0.0}),
         "mldg-first-order": Method(MLDG, {"second_order": False}),
         "mldg-dense-only": Method(MLDG, {"adapt": dense}),
@@ -60,6 +61,11 @@ def run(
     chosen = {name: with_defaults(available[name]) for name in methods or suited}
     pages = {"paper.md": _as_markdown}
     return compare(dataset, methods=chosen, trials=trials, binary="pacs", pages=pages, **options)
+
+
+def _compared(method: Learner) -> TypeGuard[Method]:
+    """Methods that are made for adapting have no part in a table without it."""
+    return isinstance(method, Method) and not hasattr(method.model, "adapted")
 
 
 def _as_markdown(result: dict[str, Any]) -> str:

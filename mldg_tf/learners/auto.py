@@ -129,11 +129,11 @@ class Auto(Learner):
 
 class Blend(Fitted):
     def __init__(self, members: Mapping[str, Fitted], mix: blending.Mix, shape: tuple[int, ...]):
-        self._members, self._mix, self._shape = members, mix, shape
+        self._members, self.mix, self._shape = members, mix, shape
 
     def outputs(self, x: Any) -> np.ndarray:
         def mixed(part: np.ndarray) -> np.ndarray:
-            return self._mix.mixed(
+            return self.mix.mixed(
                 {name: member.outputs(part) for name, member in self._members.items()}
             )
 
@@ -141,7 +141,7 @@ class Blend(Fitted):
         return np.concatenate([mixed(x[part]) for part in parts]).astype(np.float32)
 
     def layer(self) -> keras.Layer:
-        layers, mix, inputs, parts = keras.layers, self._mix, keras.Input(self._shape), []
+        layers, mix, inputs, parts = keras.layers, self.mix, keras.Input(self._shape), []
         for name, member in self._members.items():
             layer = member.layer()
             layer.name, part = name, layer(inputs)

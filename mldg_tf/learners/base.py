@@ -21,13 +21,24 @@ Settings = Mapping[str, Any]
 USUAL_RANGE = (0.1, 10.0)
 
 
+@dataclasses.dataclass(frozen=True)
+class HeldOut(Examples):
+    """Encoded examples with their truth, and a number for each one's group, or -1."""
+
+    groups: Any = None
+
+    @classmethod
+    def at(cls, truth: Examples, x: Any, groups: np.ndarray) -> Self:
+        return cls(x, truth.y, truth.sample_weight, truth.domains, groups)
+
+
 class Rehearsal(Protocol):
     """Tries learners as a new site would: on sources that they did not train on."""
 
     def answers(
         self, candidates: Mapping[str, "Learner"]
-    ) -> tuple[Examples | None, dict[str, np.ndarray]]:
-        """Returns the truth of some source examples, and each usable candidate's outputs."""
+    ) -> tuple[HeldOut | None, dict[str, np.ndarray]]:
+        """Returns some source examples, and each usable candidate's outputs."""
 
     def fit(self, candidate: "Learner") -> Fitted:
         """Fits a candidate on all the sources."""

@@ -61,7 +61,7 @@ class Method(Learner):
         settings = {"learning_rate": learning_rate, **self.model.default_settings(**self.options)}
         for name, value in {**self.defaults, **self.settings}.items():
             check_choice(f"A setting of {self.model.__name__}", name, [*settings, *self._further])
-            if name == ladder.SHARE and value >= 1:
+            if name == ladder.SHARE and (value or 0) >= 1:
                 raise UserError(f"`{name}` must be less than 1. Received: {value}")
             if value is not None:
                 check_at_least(0, **{name: value})

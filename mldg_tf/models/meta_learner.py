@@ -61,8 +61,9 @@ class MetaLearner(SteppedModel):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with exact_gradients.in_force():
             with tf.GradientTape() as outer:
-                problem = self.meta_problem(data)
-                objective = get_objective(self.variant).formula(problem)  # Holds the inner tape.
+                problems = [self.meta_problem(task) for task in self.tasks(data)]
+                formula = get_objective(self.variant).formula  # Holds the inner tape.
+                objective = tf.add_n(list(map(formula, problems))) / len(problems)
             self.minimize(outer, objective)
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             # An overflow in the inner gradient is no divergence: the optimizer skips that step.
@@ -70,7 +71,11 @@ class MetaLearner(SteppedModel):
             self.objective_mean.update_state(tf.where(finite, objective, 0), finite)
         else:
             self.objective_mean.update_state(objective)
-        return self.commit(problem.train_loss)
+        return self.commit(problems[0].train_loss)
+
+    def tasks(self, batch: Any) -> list[Any]:
+        """Returns the parts of a batch that each take an inner step of their own."""
+        return [batch]
 
     def layout(self, batches: Any) -> Any:
         return super().layout(batches), self.num_meta_test
@@ -117,6 +122,10 @@ class MetaLearner(SteppedModel):
         return list({id(v): v for layer in chosen for v in layer.trainable_weights}.values())
 
     def prepare(self, batch: Any) -> None:
+        self.check_split()
+        super().prepare(batch)
+
+    def check_split(self) -> None:
         names, in_batch = self.episodes.names, self.episodes.domains_per_batch
         if self.num_meta_test >= in_batch:
             raise UserError(
@@ -124,7 +133,6 @@ class MetaLearner(SteppedModel):
                 f"Received: num_meta_test={self.num_meta_test}, with {in_batch} of these domains "
                 f"in a batch: {listing(names)}"
             )
-        super().prepare(batch)
 
     def get_config(self) -> dict[str, Any]:
         return {

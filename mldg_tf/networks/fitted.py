@@ -24,8 +24,8 @@ class ArrayLayer(keras.layers.Layer):
         }
 
     @classmethod
-    def holding(cls, arrays: Mapping[str, np.ndarray]) -> "ArrayLayer":
-        layer = cls({name: [list(a.shape), a.dtype.name] for name, a in arrays.items()})
+    def holding(cls, arrays: Mapping[str, np.ndarray], **kwargs: Any) -> "ArrayLayer":
+        layer = cls({name: [list(a.shape), a.dtype.name] for name, a in arrays.items()}, **kwargs)
         for name, array in arrays.items():
             layer.arrays[name].assign(array)
         return layer

@@ -1,5 +1,6 @@
 """Writing a SavedModel that TensorFlow alone can load, with its description."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,11 @@ def check_replaceable(path: Path) -> None:
 
 
 def save(
-    model: keras.Model, signatures: dict[str, Any], description: dict[str, Any], path: Path
+    model: keras.Model,
+    signatures: dict[str, Any],
+    description: dict[str, Any],
+    path: Path,
+    extra: Callable[[Path], None] | None = None,
 ) -> None:
     """Writes traced signatures, the variables of the model that they call, and the description."""
     module = tf.Module()
@@ -33,3 +38,5 @@ def save(
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(draft), signatures, options)
         files.write_json(draft / DESCRIPTION, description, FORMAT)
+        if extra:
+            extra(draft)

@@ -69,11 +69,18 @@ class Preparation:
         return dataclasses.replace(sources, validation=held_back), encoder
 
     def unsplit(
-        self, names: Sequence[str], seed: int, most: int | None = None
+        self,
+        names: Sequence[str],
+        seed: int,
+        most: int | None = None,
+        encoder: Encoder | None = None,
     ) -> tuple[Sources, Encoder]:
-        """Trains on all examples of the named domains, or on a sample of the `most`."""
+        """Trains on all examples of the named domains, or on a sample of the `most`.
+
+        It fits an encoder on them, unless it is given one.
+        """
         rows = self.sample(names, seed, most)
-        return self._prepared(names, rows, self.task(rows), seed)
+        return self._prepared(names, rows, self.task(rows), seed, encoder)
 
     def sample(self, names: Sequence[str], seed: int, most: int | None) -> np.ndarray:
         rows = self.dataset.rows_of(names)
@@ -91,10 +98,15 @@ class Preparation:
         return dataclasses.replace(task, threshold=self.start.recipe.threshold)
 
     def _prepared(
-        self, names: Sequence[str], rows: np.ndarray, task: Task, seed: int
+        self,
+        names: Sequence[str],
+        rows: np.ndarray,
+        task: Task,
+        seed: int,
+        encoder: Encoder | None = None,
     ) -> tuple[Sources, Encoder]:
         dataset, features = self.dataset, None
-        encoder = self.stored.encoder(rows, standardize=not self.start.takes_raw_values)
+        encoder = encoder or self.stored.encoder(rows, standardize=not self.start.takes_raw_values)
         y, weights = task.training_targets(dataset.labels[rows]), dataset.weights_of(rows)
         if balance := self.start.recipe.class_weight:
             weights = compute_sample_weight(balance, y).astype(np.float32) * (

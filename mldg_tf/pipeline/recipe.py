@@ -13,6 +13,7 @@ from mldg_tf.pipeline import metrics
 MOST_IMAGE_SIZE = 1024
 MOST_MEMBERS = 32
 MOST_BATCH_SIZE = 2**20
+_MOST_ADAPTED_CLASSES = 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Recipe:
         optimizer: "adam", or "sgd" with momentum 0.9.
         ensemble: How many networks train, each with its own seed. Their outputs are averaged.
         threshold: With two classes, the probability from which the second is the answer.
+        adaptable: Whether to also learn, on the sources, how to adapt to a new site's rows, and to
+            estimate what that gives.
     """
 
     backbone: str | None = None
@@ -54,6 +57,7 @@ class Recipe:
     optimizer: str = "adam"
     ensemble: int = 1
     threshold: float | None = None
+    adaptable: bool = False
 
     def for_dataset(self, dataset: Dataset) -> "Recipe":
         """Checks the settings, and fills in those that depend on the kind of data."""
@@ -82,6 +86,13 @@ class Recipe:
             "`keep_weights` needs `network`.": self.keep_weights and not self.network,
             "`tune` needs a pretrained backbone.": self.tune != "none" and not recipe.pretrained,
             "`class_weight` is for classification.": self.class_weight and dataset.is_regression,
+            "`adaptable` needs a frozen backbone, so it takes no `tune`.": self.adaptable
+            and self.tune != "none",
+            "`adaptable` needs two real domains, and takes no `make_domains`.": self.adaptable
+            and (dataset.options.make_domains or len(dataset.rows) < 2),
+            f"`adaptable` takes at most {_MOST_ADAPTED_CLASSES} classes.": self.adaptable
+            and not dataset.is_regression
+            and len(set(dataset.labels)) > _MOST_ADAPTED_CLASSES,
             "`image_size` is for images.": self.image_size and not is_images,
             f"Without images, `backbone` is mlp or cnn. Received: {backbone!r}": recipe.pretrained
             and not is_images,

@@ -30,6 +30,10 @@ class Fitted(abc.ABC):
     @abc.abstractmethod
     def outputs(self, x: np.ndarray | Rows) -> np.ndarray: ...
 
+    def outputs_at(self, x: np.ndarray | Rows, domains: np.ndarray) -> np.ndarray:
+        """Returns the outputs for whole sites, which one that adapts to them would need."""
+        return self.outputs(x)
+
     @abc.abstractmethod
     def layer(self) -> keras.Layer:
         """Returns the same function as a new Keras layer."""
@@ -45,6 +49,7 @@ class Trained:
     encoder: Encoder
     members: Sequence[Fitted]
     task: Task
+    adaptation: Any = None  # What `adaptation/` has learned for it, if that was asked for.
 
     def answer(self, stored: Kind, rows: np.ndarray) -> np.ndarray:
         """Returns probabilities or values, for inputs that have been through the trunk."""
@@ -53,17 +58,30 @@ class Trained:
     def answer_encoded(self, x: np.ndarray | Rows) -> np.ndarray:
         return np.asarray(self.task.answer(np.mean([m.outputs(x) for m in self.members], axis=0)))
 
+    @property
+    def front(self) -> tuple[Any, keras.KerasTensor]:
+        """New raw inputs, and what they are once encoded."""
+        inputs = self.encoder.inputs(self.input_shape)
+        return inputs, self.encoder.layer(inputs if self.trunk is None else self.trunk(inputs))
+
+    def back(self, name: str) -> keras.Model:
+        """Returns a model from encoded inputs to answers."""
+        encoded = keras.Input(self.encoder.shape)
+        return keras.Model(encoded, self._answers(encoded), name=name)
+
     @functools.cached_property
     def model(self) -> keras.Model:
-        inputs = self.encoder.inputs(self.input_shape)
-        encoded = self.encoder.layer(inputs if self.trunk is None else self.trunk(inputs))
+        inputs, encoded = self.front
+        return keras.Model(inputs, self._answers(encoded), name="model")
+
+    def _answers(self, encoded: keras.KerasTensor) -> keras.KerasTensor:
         outputs = []
         for number, layer in enumerate((member.layer() for member in self.members), start=1):
             # Layers need distinct names, and a column's input cannot have a hyphen.
             layer.name = "trained-network" + f"-{number}" * (number > 1)
             outputs.append(layer(encoded))
         mean = keras.layers.Average(name="mean-of-all")(outputs) if outputs[1:] else outputs[0]
-        return keras.Model(inputs, self.task.answer(mean), name="model")
+        return dataclasses.replace(self.task).answer(mean)  # A copy has layers of its own.
 
     def description(self) -> dict[str, Any]:
         """Returns what a reader of its export needs."""

@@ -79,6 +79,20 @@ def estimate(result: dict[str, Any]) -> str:
     return f"Estimated {label} on a new domain: {own}. A constant answer gets {constant}."
 
 
+def adapted(report: dict[str, Any]) -> str:
+    """Says what adapting did, and what to expect of it."""
+    given = f"From {report['rows']:,} rows, {report['labels']:,} of them with a label"
+    if not report["done"]:
+        return (
+            f"{given}: nothing was changed, since adapting with such rows did not clearly help "
+            "on the sources. The export gives the answers of the original."
+        )
+    return (
+        f"{given}: {'; '.join(report['done'])}.\nOn the sources, this removed "
+        f"{report['expected_gain']:.0%} of the error. They also chose it, so expect a little less."
+    )
+
+
 def warning(result: dict[str, Any]) -> str | None:
     """Says so if a trained model is no better than ignoring every input."""
     if result["mean"] is not None:

@@ -179,6 +179,24 @@ def search(result: dict[str, Any]) -> list[Table]:
     return [(title, [["trial", *varied, metric_label(metric)], *rows])] * bool(tried)
 
 
+def adapted(result: dict[str, Any]) -> list[Table]:
+    """Returns what adapting gave on the held-out domains, if that was asked for."""
+    metric, found = result["metric"], result["adapted"] or {}
+    rows = [
+        [
+            f"with {key} labels" if key.isdigit() else "with unlabelled rows",
+            str(entry["domains"]),
+            *(number(entry[when], metric) for when in ("before", "after")),
+        ]
+        for key, entry in found.items()
+    ]
+    title = (
+        f"Estimated {metric_label(metric)} on a new domain that is adapted to. Each line is over "
+        "the held-out domains with enough rows, and scores the same rows twice."
+    )
+    return [(title, [["", "domains", "as it is", "adapted"], *rows])] * bool(rows)
+
+
 def domain_rows(result: dict[str, Any]) -> list[list[str]]:
     """Returns a trained model's score on each held-out domain, beside a constant's."""
     metric, constant = result["metric"], result["constant"]["targets"]

@@ -1,6 +1,6 @@
 """A SavedModel that takes what the user has, and that TensorFlow alone can load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,13 @@ def about(
     }
 
 
-def export(model: keras.Model, description: dict[str, Any], path: Path) -> None:
-    """Writes a model from raw inputs to answers."""
+def export(
+    model: keras.Model,
+    description: dict[str, Any],
+    path: Path,
+    extra: Callable[[Path], None] | None = None,
+) -> None:
+    """Writes a model from raw inputs to answers. `extra` adds files to its folder."""
     task = Task(description["classes"], threshold=description["threshold"])
     specs = keras.tree.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), model.input)
 
@@ -48,7 +53,7 @@ def export(model: keras.Model, description: dict[str, Any], path: Path) -> None:
         .signatures(answer, specs)
         .items()
     }
-    saving.save(model, signatures, description, path)
+    saving.save(model, signatures, description, path, extra)
 
 
 def _traced(function: Any, spec: Any) -> Any:

@@ -18,8 +18,8 @@ from mldg_tf.pipeline.task import Task
 from mldg_tf.serving import inspection
 
 
-class Exported:
-    """A SavedModel written by this library. `path` may also be the run folder that holds it."""
+class Description:
+    """What an export says of itself. `path` may also be the run folder that holds it."""
 
     def __init__(self, path: files.StrPath):
         path = Path(path).expanduser()
@@ -27,15 +27,6 @@ class Exported:
         if not (self.path / DESCRIPTION).is_file():
             raise UserError(f"{path} is not a saved_model folder that mldg_tf exported.")
         self.description = files.read_json(self.path / DESCRIPTION, FORMAT)
-        try:
-            inspection.check_only_computes(self.path)
-            self._module = tf.saved_model.load(str(self.path))
-        except UserError:
-            raise
-        # A damaged file surfaces as an error of protobuf, TensorFlow or Python.
-        except Exception as error:
-            raise UserError(f"{self.path} is damaged: {str(error).splitlines()[0]}") from error
-        self.signatures = self._module.signatures
 
     @property
     def classes(self) -> list[str] | None:
@@ -50,6 +41,22 @@ class Exported:
         if (name := self.description["inputs"]) not in kinds.BY_NAME:
             raise UserError(f"{self.path} takes {name}: it cannot be applied to files.")
         return kinds.BY_NAME[name]
+
+
+class Exported(Description):
+    """A SavedModel written by this library."""
+
+    def __init__(self, path: files.StrPath):
+        super().__init__(path)
+        try:
+            inspection.check_only_computes(self.path)
+            self._module = tf.saved_model.load(str(self.path))
+        except UserError:
+            raise
+        # A damaged file surfaces as an error of protobuf, TensorFlow or Python.
+        except Exception as error:
+            raise UserError(f"{self.path} is damaged: {str(error).splitlines()[0]}") from error
+        self.signatures = self._module.signatures
 
     @property
     def contract(self) -> Contract:

@@ -15,11 +15,11 @@ import numpy as np
 from scipy import special
 
 from mldg_tf import files, progress
-from mldg_tf.data.batching.examples import Examples, Rows
+from mldg_tf.data.batching.examples import Rows
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.kinds.base import Encoder
 from mldg_tf.errors import UserError
-from mldg_tf.learners.base import Context, Learner
+from mldg_tf.learners.base import Context, HeldOut, Learner
 from mldg_tf.pipeline.preparation import Preparation
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.task import ABSENT, Task
@@ -71,7 +71,7 @@ class Rehearsal:
 
     def answers(
         self, candidates: Mapping[str, Learner]
-    ) -> tuple[Examples | None, dict[str, np.ndarray]]:
+    ) -> tuple[HeldOut | None, dict[str, np.ndarray]]:
         task, rows, found = (
             self._prepared[0].task,
             [],
@@ -107,7 +107,10 @@ class Rehearsal:
         usable = {
             name: np.concatenate(parts) for name, parts in found.items() if len(parts) == len(rows)
         }
-        return self._preparation.truth(np.concatenate(rows), task), usable
+        scored, stored = np.concatenate(rows), self._preparation.stored
+        x = Rows(functools.partial(self._prepared[1].apply, stored), scored)
+        groups = self._preparation.dataset.group_codes[scored]
+        return HeldOut.at(self._preparation.truth(scored, task), x, groups), usable
 
     def fit(self, candidate: Learner) -> Fitted:
         return self._fit(candidate, *self._prepared)
@@ -125,7 +128,8 @@ class Rehearsal:
             for fold in dict.fromkeys([*folds, *others]):
                 if len(rows := self._scored(names, fold)):
                     x = Rows(lambda at: encoder.apply(self._preparation.stored, at), rows)
-                    self._memory.put(self._key(candidate, names, fold), fitted.outputs(x))
+                    answers = fitted.outputs_at(x, self._preparation.dataset.domains[rows])
+                    self._memory.put(self._key(candidate, names, fold), answers)
         return fitted
 
     def _find_scored(self, trained_on: Names, fold: Names) -> np.ndarray:

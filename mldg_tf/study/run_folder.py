@@ -6,7 +6,7 @@ import itertools
 import platform
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ import filelock
 from mldg_tf import files
 from mldg_tf.errors import UserError
 from mldg_tf.version import VERSION
+
+Outputs = Mapping[str, str | bytes | Callable[[Path], Any]]  # Content, or what writes it to a path.
 
 _LOCK = ".mldg_tf.lock"
 _CLAIM = ".mldg_tf.json"
@@ -88,10 +90,17 @@ class RunFolder:
         """Notes, just before writing them, that these outputs are ours to replace on resuming."""
         files.write_json(self.path / _CLAIM, {"outputs": sorted({*_claimed(self.path), *names})})
 
-    def unfinish(self) -> None:
-        """Removes an old result before the files that it describes are replaced."""
-        self.claim(*self._outputs)
-        (self.path / "result.json").unlink(missing_ok=True)
+    def replace(self, outputs: Outputs) -> None:
+        """Writes the outputs. An earlier result stays until all are whole, and then goes first."""
+        with contextlib.ExitStack() as drafts:
+            for name, content in outputs.items():
+                draft = drafts.enter_context(files.replacing(self.path / name))
+                if callable(content):
+                    content(draft)
+                else:
+                    files.write(draft, content)
+            self.claim(*self._outputs)
+            (self.path / "result.json").unlink(missing_ok=True)
 
 
 def _claimed(path: Path) -> list[str]:

@@ -12,19 +12,23 @@ import pandas as pd
 import tensorflow as tf
 
 from mldg_tf import files, seeds
-from mldg_tf.data.batching.examples import chunked, equal_weights
+from mldg_tf.adaptation import rehearsing
+from mldg_tf.data.batching.examples import chunked, equal_weights, rows_by_name
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.dataset import Dataset
-from mldg_tf.learners.base import Context, Learner
+from mldg_tf.data.kinds.base import Encoder
+from mldg_tf.learners.base import Context, HeldOut, Learner
 from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import starts
 from mldg_tf.pipeline.preparation import Preparation
 from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.study import folds, scoring
 from mldg_tf.study.records import Job, Outcome, Record, Runs
 from mldg_tf.study.rehearsal import Memory, Rehearsal
 
+_MOST_ADAPTED = 1_000  # Rows of a held-out site, in the estimate.
 Watchers = Callable[[int], Sequence[keras.callbacks.Callback]]
 
 
@@ -116,8 +120,7 @@ class Runner(Runs):
             prepared = self.preparation.unsplit(
                 [n for n in names if n not in job.withheld], job.seed, method.most_examples
             )
-            context_of = functools.partial(self._candidates_context, job.lane)
-            rehearsal = Rehearsal(self.preparation, prepared, job.seed, self.memory, context_of)
+            rehearsal = self._rehearsal(job, prepared)
         else:
             prepared, rehearsal = self._sources(names, job.seed, job.withheld), None
         (sources, encoder), members = prepared, []
@@ -142,12 +145,23 @@ class Runner(Runs):
         trained = Trained(
             type(self.dataset.kind), self.shape, self.start.trunk, encoder, members, task
         )
+        if self.recipe.adaptable and not job.withheld:
+            if rehearsal is None:
+                sources, _ = prepared = self.preparation.unsplit(names, job.seed, encoder=encoder)
+                rehearsal = self._rehearsal(job, prepared)
+            learner = dataclasses.replace(method, settings=job.settings)  # type: ignore[type-var]
+            found = rehearsing.rehearse(trained, learner, sources, rehearsal, self.start, job.seed)
+            trained = dataclasses.replace(trained, adaptation=found)
         record = Record(
             scores, curve, first.step, task.temperature, first.alignment, first.leaderboard
         )
         return trained, dataclasses.replace(
             record, by_source=first.by_source if job.withheld else ()
         )
+
+    def _rehearsal(self, job: Job, prepared: tuple[Sources, Encoder]) -> Rehearsal:
+        context_of = functools.partial(self._candidates_context, job.lane)
+        return Rehearsal(self.preparation, prepared, job.seed, self.memory, context_of)
 
     def _candidates_context(self, lane: int, candidate: Learner) -> Context:
         # Apart from those of the study's own methods, which another thread may be using.
@@ -186,9 +200,23 @@ class Runner(Runs):
         )
         rows = self.dataset.rows_of(job.held_out)
         if not job.oracle:
-            return Outcome(record, *score(rows))
+            return Outcome(record, *score(rows), more=self._adapted_scores(job, trained))
         peeked = scoring.oracle_rows(self.dataset, rows, self.source_names(job.held_out), job.seed)
         return Outcome(record, *score(np.setdiff1d(rows, peeked)), score(peeked)[0])
+
+    def _adapted_scores(self, job: Job, trained: Trained) -> dict[str, Any]:
+        if trained.adaptation is None:
+            return {}
+        dataset, sources, found = self.dataset, self.source_names(job.held_out), {}
+        new = scoring.new_rows(dataset, dataset.rows_of(job.held_out), sources)
+        for name, own in rows_by_name(dataset.domains[new]).items():
+            rows = new[np.sort(seeds.generator(job.seed, name).permutation(own)[:_MOST_ADAPTED])]
+            x = trained.encoder.apply(self.preparation.stored, rows)
+            site = HeldOut.at(
+                self.preparation.truth(rows, trained.task), x, dataset.group_codes[rows]
+            )
+            found[name] = rehearsing.scores(trained, site, self.metric, job.seed)
+        return {"adapted": found}
 
 
 def _mean_curve(curves: Sequence[Sequence[dict[str, float]]]) -> list[dict[str, float]]:

@@ -47,6 +47,16 @@ def choose(trials: Sequence[Judged], sign: int, first_wins_ties: bool = False) -
     return max(merits, key=merits.__getitem__, default=None)
 
 
+def failed(first: Judged, record: Record, sign: int) -> bool:
+    """Whether a chosen trial, run on all sources, has collapsed, so that the first takes its place.
+
+    It has if it does worse on the sources themselves than the first did on unseen ones.
+    """
+    if first.criterion is None:
+        return False
+    return record.validation is None or sign * record.validation < sign * first.criterion
+
+
 def _by_validation(trial: Job, records: Sequence[Record], sign: int) -> Judged:
     return Judged(records[0].validation, trial)
 

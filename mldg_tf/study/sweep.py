@@ -46,7 +46,7 @@ class Sweep:
     trials: int
     rule: str = selection.SOURCE_VALIDATION
     alignment_of: str | None = None  # The method whose first seed records gradient alignment.
-    exported: tuple[str, ...] | None = None  # A fold whose chosen job the caller will run.
+    exported: tuple[str, ...] | None = None  # The caller runs this fold's first trial, if chosen.
     only_on: Mapping[str, Sequence[Fold]] = dataclasses.field(default_factory=dict)  # By method.
 
     def __post_init__(self) -> None:
@@ -95,15 +95,35 @@ class Sweep:
             return cell.rule.judge(trial, seen, sign)
 
         ledger.run(job for cell in self._cells for t in cell.trials for job in judging(cell, t))
-        results = []
-        for cell in self._cells:
-            verdicts = [judged(cell, trial) for trial in cell.trials]
-            best = selection.choose(verdicts, sign, cell.rule.climbs)
-            results += [
-                (cell.name, n, n == best, v.criterion, v.job) for n, v in enumerate(verdicts)
-            ]
-        ledger.run(j for _, _, chosen, _, j in results if chosen and j.held_out != self.exported)
+        verdicts = [[judged(cell, trial) for trial in cell.trials] for cell in self._cells]
+        chosen = [
+            selection.choose(own, sign, cell.rule.climbs)
+            for cell, own in zip(self._cells, verdicts, strict=True)
+        ]
+
+        def run_chosen() -> None:
+            jobs = (
+                (n, own[n].job) for own, n in zip(verdicts, chosen, strict=True) if n is not None
+            )
+            ledger.run(job for n, job in jobs if n or job.held_out != self.exported)
+
+        run_chosen()
+        for index, (cell, own, n) in enumerate(zip(self._cells, verdicts, chosen, strict=True)):
+            if n and cell.rule.climbs and selection.failed(own[0], ledger[own[n].job].record, sign):
+                chosen[index] = 0
+        run_chosen()
         return [
-            Trial(name, j.held_out, j.seed, ledger[j], n, j.settings, criterion, chosen, j.keep)
-            for name, n, chosen, criterion, j in results
+            Trial(
+                cell.name,
+                j.held_out,
+                j.seed,
+                ledger[j],
+                n,
+                j.settings,
+                v.criterion,
+                n == best,
+                j.keep,
+            )
+            for cell, own, best in zip(self._cells, verdicts, chosen, strict=True)
+            for n, (v, j) in enumerate((v, v.job) for v in own)
         ]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mldg_tf import data, files, progress
 from mldg_tf.data import labels, names, reading
@@ -89,7 +88,9 @@ def _evaluate_on(
         raise UserError("The model and the data differ in task: one is regression, one is not.")
     metric = metrics.checked(metric or about["metric"], dataset.is_regression)
     if model.classes and dataset.options.letter_case != "keep":
-        dataset = _spelled_as(dataset, model.classes)
+        dataset = dataclasses.replace(
+            dataset, labels=labels.spelled_as(dataset.labels, model.classes)
+        )
     domains = list(dataset.rows) if target is None else [dataset.find_domain(target)]
     trained_on = names.Index(about["sources"])
     sources = [name for name in dataset.rows if trained_on.find(name)]
@@ -138,17 +139,6 @@ def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict
         "task": "classification" if model.classes else "regression",
         **model.kind.read_options(model.contract),
     }
-    if model.classes and "unknown_labels" not in remembered:
-        remembered["unknown_labels"] = [n for n in labels.UNKNOWN_CLASSES if n not in model.classes]
+    remembered["unknown_labels"] = labels.unknown_for(model.description["read"], model.classes)
     usable = {*reading.options_for(dataset), "column_types"}
     return {**{name: value for name, value in remembered.items() if name in usable}, **given}
-
-
-def _spelled_as(dataset: Dataset, classes: list[str]) -> Dataset:
-    """Spells the labels as the model does, whatever their letter case, zeros or word for yes."""
-    index = names.Index(classes)
-    codes, distinct = pd.factorize(dataset.labels)
-    flags = {labels.flag(name): name for name in classes} if len(classes) == 2 else {}
-    flags = {} if None in flags else flags
-    spelled = [index.find(name) or flags.get(labels.flag(name), name) for name in distinct]
-    return dataclasses.replace(dataset, labels=np.array(spelled, object)[codes])

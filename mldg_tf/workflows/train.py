@@ -8,6 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from mldg_tf import data, files, learners, seeds
+from mldg_tf.adaptation import rehearsing
+from mldg_tf.adaptation.adapter import Adapter
 from mldg_tf.data.checks.audit import Audit
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import split_off
@@ -60,8 +62,8 @@ def train(
         variant: MLDG's objective: vanilla (the default), gc or gn.
         target: The domain to hold out of the exported model. Without it, folds estimate the
             score on an unseen domain, and the exported model trains on all domains.
-        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto and
-            for a search. With 0 there is none.
+        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto,
+            a search or `adaptable`. With 0 there is none.
         trials: How many settings are tried on held-out sources. 1 skips that search. By default
             4 for mldg and erm where runs are cheap, and otherwise 1.
         seed: Fixes the validation split, the initial weights and the batches.
@@ -86,10 +88,16 @@ def train(
     runner = Runner(dataset, Recipe(**recipe), devices)
     final = () if target is None else (dataset.find_domain(target),)
     check_at_least(1, trials=trials)
+    if strategy and runner.recipe.adaptable:
+        raise UserError("Rehearsing runs on one device. Give `strategy` or `adaptable`, not both.")
     if strategy and trials not in (None, 1):
         raise UserError("A search runs on one device. Give `strategy` or `trials`, not both.")
     trials = 1 if strategy else searching.trials_for(runner, chosen, trials)
-    estimates = [] if final else _folds(dataset, chosen.rehearses or trials > 1, folds)
+    estimates = (
+        []
+        if final
+        else _folds(dataset, chosen.rehearses or trials > 1 or runner.recipe.adaptable, folds)
+    )
     job = Job(chosen, runner.default_settings(chosen), seed, final)
     runner.check([chosen], [*estimates, final])
     if not replicas.is_chief(devices):
@@ -113,6 +121,7 @@ def train(
         trained, record = watched.train(runner, best)
         outcomes.append(runner.score(best, trained, record))
         about = export.about(trained, dataset, runner.source_names(final), runner.metric)
+        extra = trained.adaptation and Adapter.of(trained).save
         kept = ("step", "sources", "curve", "temperature", "leaderboard")
         result = {
             "config": {**runner.describe(), **config, **best.settings},
@@ -120,11 +129,12 @@ def train(
             **_estimate(runner, outcomes, [*estimates, final]),
             "exported": {"classes": trained.task.classes, **{k: getattr(record, k) for k in kept}},
             "search": search,
+            "adapted": _adapted(outcomes) if trained.adaptation else None,
             "audit": audit.as_dict(),
         }
         return result, {
             "model.keras": trained.model.save,
-            "saved_model": functools.partial(export.export, trained.model, about),
+            "saved_model": functools.partial(export.export, trained.model, about, extra=extra),
             report.OUTPUT: report.model_page(result, outcomes, about["profile"]),
         }
 
@@ -146,6 +156,12 @@ def _outcome(tried: Sequence[Trial], fold: tuple[str, ...]) -> Outcome:
     if not outcome.targets:
         raise DivergedError(outcome.record.diverged or searching.ALL_DIVERGED)
     return outcome
+
+
+def _adapted(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return rehearsing.estimate(
+        {n: s for o in outcomes for n, s in o.more.get("adapted", {}).items()}
+    )
 
 
 def _folds(dataset: Dataset, chooses: bool, folds: int | None) -> list[tuple[str, ...]]:

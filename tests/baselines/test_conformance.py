@@ -23,6 +23,7 @@ CASES = {
         for name in ("erm", "mldg", "mldg-gc", "mldg-gn", "pooled", "dsn", "tucker", "dica")
     },
     **{name: {} for name in ("per-source", "undo-bias", "dann", "coral", "groupdro", "fish")},
+    **{name: {} for name in ("arm", "maml")},
     "dmtae": {"noise": 0.0},
 }
 EVERY = pytest.mark.parametrize("name", CASES)

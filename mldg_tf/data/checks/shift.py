@@ -80,6 +80,26 @@ class Watch:
             self._check()
         return {"shift": self._findings(), "notes": self._notes()}
 
+    def widened(self, profile: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, float]]:
+        """Returns the profile as if this input had been a source too, so that its like passes."""
+        (rows, gaps, new, _, total, squares), usual = self._total(), self._usual
+        known = np.maximum(rows - gaps, 1)
+        mean = total / known
+        spread = np.sqrt(np.maximum(squares / known - mean**2, 0))
+        wider = {
+            "low": np.fmin(usual["low"], np.floor(10 * (mean - 3 * spread)) / 10),
+            "high": np.fmax(usual["high"], np.ceil(10 * (mean + 3 * spread)) / 10),
+            "new": np.fmax(usual["new"], new / known),
+            "least_gaps": np.fmin(usual["least_gaps"], gaps / rows),
+            "most_gaps": np.fmax(usual["most_gaps"], gaps / rows),
+            "spread": np.fmin(usual["spread"], spread),
+        }
+        wider = wider if rows[0] >= _ENOUGH_ROWS else {}  # Or it would say what the rows were.
+        return {
+            name: {**profile[name], **{key: round(float(a[i]), 3) for key, a in wider.items()}}
+            for i, name in enumerate(self._names)
+        }
+
     def _total(self) -> np.ndarray:
         return sum(self._sums.values(), np.zeros((len(_SUMS), len(self._names))))
 

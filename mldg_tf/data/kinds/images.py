@@ -41,6 +41,19 @@ class Images(Kind):
     def listed(cls, column: pd.Series, root: Path) -> "Images":
         return cls.at([p.strip().replace("\\", "/") for p in column.fillna("").astype(str)], root)
 
+    @classmethod
+    def matching(cls, source: Path) -> "Images":
+        """One file, those under a folder, or those that a pattern finds."""
+        if source.is_dir():
+            paths = [
+                str(source / p) for p in walking.files_under(source) if walking.is_image_name(p)
+            ]
+        else:
+            paths = [str(source)] if source.exists() else glob.glob(str(source), recursive=True)
+        if not paths:
+            raise UserError(f"No images were found at {source}.")
+        return cls.at(sorted(paths), Path())
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -126,15 +139,7 @@ class Images(Kind):
             return (
                 dataclasses.replace(r, names={**r.names, **ids.to_dict("list")}) for ids, r in parts
             )
-        if source.is_dir():
-            paths = [
-                str(source / p) for p in walking.files_under(source) if walking.is_image_name(p)
-            ]
-        else:
-            paths = [str(source)] if source.exists() else glob.glob(str(source), recursive=True)
-        if not paths:
-            raise UserError(f"No images were found at {source}.")
-        return Images.at(sorted(paths), Path()).requests(export)
+        return Images.matching(source).requests(export)
 
 
 def _read_file(root: Path, path: str) -> bytes:

@@ -1,7 +1,6 @@
 """Forests and boosted trees."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -139,7 +138,7 @@ class Boosting(Stock):
             "bagging_freq": int(self.bagging and len(y) > 20),
             "max_bin": 63 if problem.x.shape[1] > 100 else 255,
             "use_missing": False,
-            "num_threads": os.cpu_count() if problem.x.size > _SMALL else 1,
+            "num_threads": 0 if problem.x.size > _SMALL else 1,  # 0 is what OpenMP allows.
             "deterministic": True,
             "force_col_wise": True,
             "seed": seed,
