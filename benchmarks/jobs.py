@@ -32,7 +32,7 @@ def seconds(folder: Path, times: int) -> dict[str, float]:
     for kind, path, recipe in (("images", images, {"backbone": "cnn"}), ("table", table, {})):
         dataset, run = timed(f"read {kind}", mldg_tf.data.load, path), folder / f"{kind}-run"
         timed(f"audit {kind}", mldg_tf.data.audit, dataset)
-        mldg_tf.train(dataset, method="erm", folds=0, steps=1, output_dir=run, **recipe)
+        mldg_tf.train(dataset, method="erm", trials=1, folds=0, steps=1, output_dir=run, **recipe)
         timed(f"evaluate {kind}", mldg_tf.evaluate, run, path)
         timed(f"predict {kind}", mldg_tf.predict, run, path, run / "answers.csv")
     runner = Runner(dataset, Recipe(steps=500))

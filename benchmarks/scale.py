@@ -20,7 +20,7 @@ def train(path: Path) -> tuple[float, float]:
     """Returns the seconds and peak megabytes of one run with an empty cache."""
     os.environ["MLDG_TF_CACHE"] = f"{path}-cache"
     start, recipe = time.perf_counter(), {"backbone": "cnn"} if path.is_dir() else {}
-    mldg_tf.train(path, method="mldg", target="site0", output_dir=f"{path}-run", **recipe)
+    mldg_tf.train(path, method="mldg", trials=1, target="site0", output_dir=f"{path}-run", **recipe)
     return time.perf_counter() - start, timing.peak_megabytes()
 
 

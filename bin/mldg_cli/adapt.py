@@ -8,8 +8,16 @@ from absl import flags
 from mldg_cli import options
 
 _FLAGS = (
-    *("model", "input", *options.OUTPUT, "allow_shift", "label_column", "unknown_labels"),
-    *("image_column", "decimal", "date_order", "encoding", "sheet"),
+    *(
+        "model",
+        "input",
+        *options.OUTPUT,
+        "suggest",
+        "allow_shift",
+        "label_column",
+        "unknown_labels",
+    ),
+    *("image_column", "id_column", "decimal", "date_order", "encoding", "sheet"),
 )
 options.define("workflows.adapt.adapt", *_FLAGS)
 flags.mark_flags_as_required(["model", "input"])
@@ -18,8 +26,12 @@ flags.mark_flags_as_required(["model", "input"])
 def main() -> None:
     import mldg_tf
     from mldg_cli import printing
+    from mldg_tf import files
     from mldg_tf.reporting import advice
 
     result = mldg_tf.adapt(**options.given(*_FLAGS))
+    if "suggested" in result:
+        print(files.csv_text(result["suggested"]), end="")
+        return
     printing.notes(result["notes"])
     print(f"{advice.adapted(result)}\nExported {result['output_dir']}/saved_model.")

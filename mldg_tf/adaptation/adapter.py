@@ -8,17 +8,19 @@ from typing import Any, Self
 import keras
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
 
-from mldg_tf import files, seeds
+from mldg_tf import files
+from mldg_tf.adaptation.corrections import Site
 from mldg_tf.adaptation.plan import Adaptation, Plan
+from mldg_tf.adaptation.sample import MOST_ROWS, Sample
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.data.kinds.base import Request
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import UserError, check_range
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.serving.exported import InMemory
 
 PLAN, MODELS = Path("assets.extra", "adaptation.json"), Path("assets.extra", "adaptation.keras")
-MOST_ROWS = 2_000  # With labels, and again without. More are sampled.
 _BASE, _ON_SITES = "as-it-is", "on-moved-inputs"
 _FORMAT = 1
 
@@ -60,6 +62,29 @@ class Adapter:
             cause = str(error).strip().splitlines()[0][:200]
             raise UserError(f"Could not load {export / MODELS}: {cause}") from error
 
+    def _front(self, description: dict[str, Any]) -> InMemory:
+        return InMemory(keras.Model(self.models.input, self.models.outputs[0]), description)
+
+    def suggest(
+        self,
+        description: dict[str, Any],
+        requests: Iterable[Request],
+        truth: np.ndarray | None,
+        count: int,
+    ) -> pd.DataFrame:
+        """Names unlabelled rows that cover the site: the middle one of each of `count` clusters."""
+        check_range(1, MOST_ROWS // 2, suggest=count)
+        front, sample = self._front(description), Sample(truth)
+        for request in requests:
+            sample.add(front.answer(request), request)
+        x, truth = sample.whole()
+        free, points = np.flatnonzero(np.isnan(truth)), Site(x, self.plan.spread).points
+        if len(np.unique(points[free], axis=0)) < count:
+            raise UserError(f"The input has fewer than {count} different rows without a label.")
+        clusters = KMeans(count, random_state=0).fit(points[free])
+        distances = pd.Series(clusters.transform(points[free]).min(axis=1), free)
+        return sample.names.iloc[np.sort(distances.groupby(clusters.labels_).idxmin())]
+
     def adapt(
         self,
         description: dict[str, Any],
@@ -70,8 +95,8 @@ class Adapter:
         """`truth` has each row's class index or value, or NaN. `description` is the export's."""
         layers = {layer.name: layer for layer in self.models.layers}
         base, on_sites, encoded = layers[_BASE], layers.get(_ON_SITES), self.models.outputs[0]
-        front = InMemory(keras.Model(self.models.input, encoded), description)
-        watch, sample = front.watch(), _Sample(truth)
+        front = self._front(description)
+        watch, sample = front.watch(), Sample(truth)
         for request in requests:
             sample.add(front.answer(request), request)
             if watch:
@@ -101,56 +126,3 @@ def _in_numpy(model: keras.Model) -> Any:
         return np.concatenate([model(part) for part in chunked(x, x.shape[1:])])
 
     return answer
-
-
-class _Sample:
-    """Keeps a bounded, seeded sample of a site's encoded rows, in their order."""
-
-    def __init__(self, truth: np.ndarray | None):
-        self._truth, self._seen, self._domains = truth, 0, set[str]()
-        self._x: np.ndarray | None = None
-        self._places, self.rows = np.zeros(0, int), 0
-        self._errors: list[str] = []
-
-    def add(self, x: np.ndarray, request: Request) -> None:
-        self._domains |= {*(() if request.domains is None else pd.unique(request.domains))} - {""}
-        if len({name.casefold() for name in self._domains}) > 1:
-            raise UserError(
-                f"Adapt to one site at a time. The input has: {listing(sorted(self._domains))}"
-            )
-        readable = np.array([not error for error in request.errors or [""] * len(x)], bool)
-        self._errors += filter(None, request.errors)
-        places = np.r_[self._places, self._seen + np.flatnonzero(readable)]
-        self._seen, self.rows = self._seen + len(x), self.rows + int(readable.sum())
-        x = x[readable] if self._x is None else np.concatenate([self._x, x[readable]])
-        turns = pd.Series(seeds.mix("sample", places)).groupby(np.isnan(self._truth_at(places)))
-        kept = turns.rank().to_numpy() <= MOST_ROWS
-        self._x, self._places = x[kept], places[kept]
-
-    def _truth_at(self, places: np.ndarray) -> np.ndarray:
-        if self._truth is None:
-            return np.full(len(places), np.nan)
-        if self._seen > len(self._truth):
-            raise self._mismatch("more")
-        return self._truth[places]
-
-    def _mismatch(self, more: str) -> UserError:
-        count = 0 if self._truth is None else len(self._truth)
-        return UserError(
-            f"The input has {more} rows than the {count:,} labels. Give one for each row, "
-            "with None where it is unknown."
-        )
-
-    def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        if self._x is None or not self.rows:
-            raise UserError(
-                f"The input has no rows that the model can read. {''.join(self._errors[:1])}"
-            )
-        if self._truth is not None and self._seen < len(self._truth):
-            raise self._mismatch("fewer")
-        return self._x, self._truth_at(self._places)
-
-    @property
-    def notes(self) -> list[str]:
-        sampled = [f"A sample of {len(self._places):,} rows was used."]
-        return self._errors[:10] + sampled * (len(self._places) < self.rows)

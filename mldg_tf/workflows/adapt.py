@@ -32,6 +32,7 @@ def adapt(
     output_dir: files.StrPath | None = None,
     *,
     labels: Any = None,
+    suggest: int | None = None,
     overwrite: bool = False,
     allow_shift: bool = False,
     **options: Any,
@@ -43,6 +44,7 @@ def adapt(
         input: Rows of the site, in any form that `predict` reads. Any of them may have a label.
         output_dir: Where the adapted export goes. By default a new folder under runs/.
         labels: One for each row, with None or NaN for unknown, in place of the input's own.
+        suggest: In place of adapting, name this many rows that are most worth labelling.
         overwrite: Whether a finished run there may be replaced.
         allow_shift: Whether to adapt to input that is unlike any source.
         label_column (str): The column or array of labels. By default that of training, if any.
@@ -50,7 +52,8 @@ def adapt(
 
     Returns:
         The numbers of `rows` and `labels`, what was `done`, and the `expected_gain`, which is the
-        share of the error that went when the sources rehearsed it.
+        share of the error that went when the sources rehearsed it. With `suggest`, only a frame
+        of the `suggested` rows.
     """
     original, read = Description(model), ReadOptions(**options)
     if "adapted" in original.description:
@@ -78,6 +81,8 @@ def adapt(
     if labels is None and original.kind.has_pixels:
         labels = _folder_labels(source, about)
     truth = None if labels is None else truth_of(labels, about, read, notes)
+    if suggest is not None:
+        return {"suggested": loaded.suggest(about, requests, truth, suggest)}
     with folder.open(overwrite):
         adapted = loaded.adapt(about, requests, truth, allow_shift)
         folder.replace(

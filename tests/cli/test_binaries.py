@@ -11,9 +11,10 @@ import time
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
-import mldg_tf  # noqa: F401  Registers its layers, for loading models.
+import mldg_tf
 from mldg_cli.__main__ import COMMANDS
 from tests.samples import ROOT, TESTDATA, environment, flat, table
 
@@ -43,6 +44,7 @@ def test_headline_command_to_saved_model_and_back(tiny_backbones, tmp_path):
         f"--data_dir={TESTDATA / 'pacs'}",
         "--flagfile=flags",
         "--target=sketch",
+        "--trials=1",
         cwd=tmp_path,
     )
     assert "tensorflow" not in (out + err).lower()
@@ -65,10 +67,25 @@ def test_headline_command_to_saved_model_and_back(tiny_backbones, tmp_path):
     assert row in map(str.split, out.splitlines())
 
 
+def test_adapt_reads_a_stored_run_and_says_what_it_did(tmp_path):
+    stored = TESTDATA / "release-0.5.0"
+    flags = [f"--model={stored / 'adaptable'}", f"--input={stored / 'site.csv'}"]
+    out, _ = mldg("adapt", *flags, cwd=tmp_path)
+    assert "20 of them with a label: standardised the site" in out
+    old, new = (
+        mldg_tf.predict(model, stored / "site.csv")["answers"].filter(like="probability")
+        for model in (stored / "adapted", tmp_path / "runs/adapted-site")
+    )
+    np.testing.assert_allclose(new, old, atol=1e-3)
+    written = pd.read_csv(stored / "site_answers.csv").filter(like="probability")
+    np.testing.assert_allclose(old, written, atol=1e-5)
+
+
 def test_compare_survives_a_kill_and_its_advice_runs(tmp_path):
     table().to_csv(tmp_path / "my table.csv", index=False)
     flags = ["compare", "--dataset=my table.csv", "--label_column=outcome", "--domain_column=site"]
     flags += ["--methods=erm,mldg", "--seeds=2", "--trials=2", "--steps=50"]
+    flags += ["--selection=source_validation"]
     process = start(*flags, cwd=tmp_path)
     while len(done := list(tmp_path.glob("runs/*/runs/*.json"))) < 3 and process.poll() is None:
         time.sleep(0.05)
@@ -135,6 +152,7 @@ def test_kills_at_random_moments_leave_training_bit_identical(kills, tmp_path):
     flags = ["train", "--dataset=t.csv", "--label_column=outcome", "--domain_column=site"]
     flags += [
         "--variant=gn",
+        "--trials=1",
         f"--steps={2000 + 400 * kills}",
         "--folds=0" if kills == 1 else "--folds=4",
     ]

@@ -66,7 +66,7 @@ def test_every_reader_takes_data_without_domains_only_with_the_option(tmp_path):
 def test_mldg_trains_on_a_table_without_domains(how, tmp_path):
     table().drop(columns="site").to_csv(tmp_path / "t.csv", index=False)
     dataset = data.load(tmp_path / "t.csv", label_column="outcome", make_domains=how)
-    result = mldg_tf.train(dataset, steps=20, output_dir=tmp_path)
+    result = mldg_tf.train(dataset, steps=20, trials=1, output_dir=tmp_path)
     assert result["targets"] == {}
     assert result["exported"]["sources"]["all"]["examples"] == 24
     assert mldg_tf.evaluate(tmp_path, tmp_path / "t.csv")["mean"] > 0.9

@@ -34,7 +34,7 @@ def test_an_ensemble_exports_as_one_calibrated_model(tmp_path):
     y = np.where(np.random.default_rng(1).random(len(y)) < 0.3, (y + 1) % 3, y)
     dataset = data.from_arrays(x, y, site)
     options = {"method": "erm", "target": "site3", "steps": 20, "output_dir": tmp_path}
-    result = mldg_tf.train(dataset, ensemble=2, **options)
+    result = mldg_tf.train(dataset, ensemble=2, trials=1, **options)
     model = keras.saving.load_model(tmp_path / "model.keras")
     members = [model.get_layer(name) for name in ("trained-network", "trained-network-2")]
     first, second = (np.asarray(member(model.layers[1](x))) for member in members)

@@ -72,7 +72,7 @@ def test_one_answer_by_every_route(tmp_path_factory, seed, first, second, gap, o
     trained, _ = runner.train(Job(erm, runner.default_settings(erm), 0, ()))
     expected = trained.answer(dataset.kind, np.arange(len(frame)))
     assert 0.05 < expected.std() < 0.49, "a constant or saturated answer would hide a difference"
-    mldg_tf.train(dataset, method="erm", steps=10, folds=0, output_dir=folder)
+    mldg_tf.train(dataset, method="erm", trials=1, steps=10, folds=0, output_dir=folder)
 
     spelled(frame, second, other_gap).to_csv(folder / "new.csv", index=False)
     found = [
@@ -101,7 +101,9 @@ def test_one_answer_by_every_route(tmp_path_factory, seed, first, second, gap, o
 def run(tmp_path_factory):
     folder, frame = tmp_path_factory.mktemp("run"), patients(rows=800)
     frame["chart"] = [f"{row:04}" for row in range(800)]
-    mldg_tf.train(frame, id_column="chart", method="erm", folds=0, output_dir=folder, **ROLES)
+    mldg_tf.train(
+        frame, id_column="chart", method="erm", trials=1, folds=0, output_dir=folder, **ROLES
+    )
     return folder
 
 
@@ -166,7 +168,12 @@ def test_arrays_are_scaled_robustly_and_checked_too(tmp_path):
     x, y, site = blobs(4)
     x[:2, 0] = 1e9
     result = mldg_tf.train(
-        data.from_arrays(x, y, site), method="erm", target="site3", steps=50, output_dir=tmp_path
+        data.from_arrays(x, y, site),
+        method="erm",
+        trials=1,
+        target="site3",
+        steps=50,
+        output_dir=tmp_path,
     )
     assert result["mean"] > 0.9
     with pytest.raises(UserError, match=r"x\[\.\.\., 1\]"):

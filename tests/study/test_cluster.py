@@ -32,6 +32,7 @@ def test_a_sweep_on_dask_survives_a_lost_worker_and_equals_a_local_one(tmp_path)
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     dataset = mldg_tf.data.from_arrays(*blobs(3))
     options = {"methods": ["erm"], "seeds": 3, "trials": 3, "steps": 20}
+    options["selection"] = "source_validation"
     with distributed.LocalCluster(n_workers=2, env=environment(), **PRIVATE) as cluster:
         done_at_kill = []
 

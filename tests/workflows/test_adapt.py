@@ -98,6 +98,15 @@ def test_a_file_as_people_save_it_gives_the_same_model(run, tmp_path):
     )
 
 
+def test_suggested_rows_cover_the_site_and_have_no_label_yet(run):
+    frame = NEW.assign(other=0.0, ward="a", chart=[f"c{i}" for i in range(120)])
+    frame["outcome"] = frame["outcome"].where(frame.index < 60)
+    found = mldg_tf.adapt(run[0], frame, suggest=3, id_column="chart")["suggested"]
+    assert found["row"].min() >= 60
+    assert set(NEW["outcome"][found["row"]]) == set(CLASSES)
+    assert found["chart"].tolist() == [f"c{row}" for row in found["row"]]
+
+
 @pytest.mark.parametrize(
     ("frame", "words"),
     [

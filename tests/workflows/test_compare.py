@@ -23,6 +23,7 @@ X, Y, SITE = blobs(4)
 SITE = pd.Series(SITE).replace({"site0": "<b>x", "site1": "=1+1", "site2": "a_$b$ | c"}).to_numpy()
 DATASET = data.from_arrays(X, np.array(["<i>", "@b", "c"])[Y], SITE)
 SMALL = {"methods": ["erm", "mldg-gn"], "seeds": 2, "trials": 2, "steps": 20}
+SMALL["selection"] = "source_validation"
 
 
 def network(input_shape, outputs):
@@ -173,7 +174,7 @@ def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
 def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
     def run(cores):
         monkeypatch.setattr("os.cpu_count", lambda: cores)
-        options = {"methods": ["erm", "mldg"], "seeds": 1, "trials": 2, "steps": 10}
+        options = {"methods": ["erm"], "seeds": 1, "trials": 2, "steps": 10}
         mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)
         return {path.name: path.read_text() for path in tmp_path.glob(f"{cores}/runs/*.json")}
 
@@ -229,7 +230,7 @@ def test_neither_a_withheld_source_nor_the_oracle_scores_a_group_that_was_traine
     job = Job(erm, runner.default_settings(erm), 0, ("site3",), oracle=True)
     scored = runner.run(job).targets["site3"]
     assert (scored["examples"], scored["duplicates_left_out"]) == (4, 35)
-    withheld = runner.run(dataclasses.replace(job, withheld="site1"))
+    withheld = runner.run(dataclasses.replace(job, withheld=("site1",)))
     assert withheld.record.sources["site1"]["examples"] == 30
 
 

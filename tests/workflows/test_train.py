@@ -22,7 +22,7 @@ from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
 def train(dataset, folder, **options):
     options.setdefault("method", "mldg")
     return mldg_tf.train(
-        dataset, **{"output_dir": folder, "steps": 40, "target": "site3", **options}
+        dataset, **{"output_dir": folder, "steps": 40, "trials": 1, "target": "site3", **options}
     )
 
 
