@@ -36,10 +36,16 @@ class _Source:
 def label_draws(
     groups: np.ndarray, count: int, draws: int, *keys: int | str
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields `count` rows to label, and the rows to score, which share no group with them."""
-    groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)
+    """Yields `count` rows to label, and the rows to score, which share no group with them.
+
+    The labelled rows are a random few of about half of the groups, so that others are left.
+    """
+    alone = -1 - np.arange(len(groups))
+    groups = np.where(groups < 0, alone, groups)
     for draw in range(draws):
-        order = np.argsort(seeds.mix(*keys, "labels", draw, groups), kind="stable")
+        by_group, by_row = (seeds.mix(*keys, "labels", draw, ids) for ids in (groups, alone))
+        half = np.argsort(by_group, kind="stable")[: max(count, len(groups) // 2)]
+        order = half[np.argsort(by_row[half])]
         scored = np.flatnonzero(~np.isin(groups, groups[order[:count]]))
         if len(scored) >= _LEAST_SCORED:
             yield order[:count], scored

@@ -26,8 +26,10 @@ CASES = {
     **{name: {} for name in ("arm", "maml")},
     "dmtae": {"noise": 0.0},
 }
-EVERY = pytest.mark.parametrize("name", CASES)
 IN_CI = ("erm", "mldg-gn", "dica", "dsn", "tucker")
+EVERY = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.slow) for n in CASES]
+)
 X, Y, SITE = blobs(4)
 
 
@@ -39,9 +41,7 @@ def test_every_method_is_in_the_suite():
     assert exported <= {method.model for method in METHODS.values()}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.slow) for n in CASES]
-)
+@EVERY
 def test_xla_equals_graph_mode_and_survives_saving_and_export(name, tmp_path):
     def fit(model):
         model.fit(X, Y, domains=SITE, steps_per_epoch=3, verbose=0)

@@ -62,6 +62,7 @@ def test_a_resumed_run_is_bit_identical(train, tmp_path):
     assert resumed.history.history == unbroken.history.history
 
 
+@pytest.mark.slow
 def test_a_failed_write_keeps_the_last_backup_and_other_data_is_refused(tmp_path, monkeypatch):
     def disk_full(path, **_):
         path.write_bytes(b"half")

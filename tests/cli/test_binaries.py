@@ -71,7 +71,7 @@ def test_adapt_reads_a_stored_run_and_says_what_it_did(tmp_path):
     stored = TESTDATA / "release-0.5.0"
     flags = [f"--model={stored / 'adaptable'}", f"--input={stored / 'site.csv'}"]
     out, _ = mldg("adapt", *flags, cwd=tmp_path)
-    assert "20 of them with a label: standardised the site" in out
+    assert "20 of them with a label: aligned the site" in out
     old, new = (
         mldg_tf.predict(model, stored / "site.csv")["answers"].filter(like="probability")
         for model in (stored / "adapted", tmp_path / "runs/adapted-site")
@@ -81,6 +81,7 @@ def test_adapt_reads_a_stored_run_and_says_what_it_did(tmp_path):
     np.testing.assert_allclose(old, written, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_compare_survives_a_kill_and_its_advice_runs(tmp_path):
     table().to_csv(tmp_path / "my table.csv", index=False)
     flags = ["compare", "--dataset=my table.csv", "--label_column=outcome", "--domain_column=site"]

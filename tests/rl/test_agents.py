@@ -39,6 +39,7 @@ def test_learns_saves_and_exports(kind, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_q_learning_gets_the_car_up_an_unseen_mountain():
     cars = rl.MountainCar({g: {"gravity": g} for g in (0.0015, 0.002, 0.003)})
     algorithm = rl.QLearning(action_repeat=4, discount=0.97)

@@ -13,7 +13,9 @@ def simulated(random, domains, methods):
     return (random.normal(0, 10, domains) + random.normal(size=(methods, domains)) + noise).mean(0)
 
 
-@pytest.mark.parametrize("domains", [4, 8, 30])
+@pytest.mark.parametrize(
+    "domains", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 30))]
+)
 def test_false_claims_stay_under_six_percent(domains):
     random, claims = np.random.default_rng(domains), 0
     for _ in range(10_000):

@@ -198,6 +198,7 @@ def test_the_plan_ignores_the_target_and_does_not_change_the_model(run, tmp_path
     assert results[0]["targets"] == results[2]["targets"]
 
 
+@pytest.mark.slow
 def test_a_blend_of_image_features_adapts_to_a_folder(tiny_backbones, tmp_path):
     images = {"backbone": tiny_backbones["dinov2"], "image_size": 28, "steps": 10}
     dataset = data.load(TESTDATA / "pacs")

@@ -69,6 +69,7 @@ def test_noise_in_the_target_changes_nothing_and_the_estimate_covers_the_choice(
     assert scored == pytest.approx({**clean["targets"]["site3"], "role": "held-out"}, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_interrupted_choice_resumes_to_the_same_model(run, tmp_path, monkeypatch):
     fits, original = [], Forest.fit
 

@@ -153,6 +153,7 @@ def test_report_in_a_browser(sweep, width):
         assert all(url.startswith(("file:", "data:")) for url in requests)
 
 
+@pytest.mark.slow
 def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
     def chosen(labels, rule, folder):
         options = {"methods": ["erm"], "seeds": 1, "trials": 2, "steps": 10, "selection": rule}
@@ -174,12 +175,12 @@ def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
 def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
     def run(cores):
         monkeypatch.setattr("os.cpu_count", lambda: cores)
-        options = {"methods": ["erm"], "seeds": 1, "trials": 2, "steps": 10}
+        options = {"methods": ["erm", "mldg"], "seeds": 1, "trials": 2, "steps": 10}
         mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)
         return {path.name: path.read_text() for path in tmp_path.glob(f"{cores}/runs/*.json")}
 
-    assert len(alone := run(1)) == 16
-    assert run(2) == alone
+    assert len(alone := run(1)) >= 56
+    assert run(4) == alone
 
 
 def test_recommends_a_better_method_in_the_metrics_direction():

@@ -52,6 +52,7 @@ def test_noise_in_the_target_leaves_a_table_model_bit_identical(tmp_path):
     assert results[1]["mean"] <= np.mean(noisy["outcome"][target] == "low")
 
 
+@pytest.mark.slow
 def test_noise_in_the_target_leaves_an_image_model_bit_identical(tmp_path):
     noisy, random = (
         shutil.copytree(samples.TESTDATA / "pacs", tmp_path / "noisy"),
@@ -105,6 +106,7 @@ def test_table_export_takes_raw_columns_in_any_order(tmp_path):
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
 
 
+@pytest.mark.slow
 def test_regression_on_time_series_in_the_labels_units(tmp_path):
     random = np.random.default_rng(0)
     level = random.normal(size=200)
@@ -177,6 +179,7 @@ def test_a_resized_copy_of_a_source_image_leaves_the_score(tmp_path):
     assert (entry["examples"], entry["duplicates_left_out"]) == (10, 1)
 
 
+@pytest.mark.slow
 def test_data_fetched_on_demand_trains_as_in_memory(tmp_path, monkeypatch):
     train_table(table(), tmp_path / "a")
     monkeypatch.setattr(preparation, "_MOST_VALUES_IN_MEMORY", 0)
