@@ -17,7 +17,7 @@ _FLAGS = (
         "label_column",
         "unknown_labels",
     ),
-    *("image_column", "id_column", "decimal", "date_order", "encoding", "sheet"),
+    *("image_column", "id_column", "decimal", "date_order", "encoding", "sheet", "column_names"),
 )
 options.define("workflows.adapt.adapt", *_FLAGS)
 flags.mark_flags_as_required(["model", "input"])

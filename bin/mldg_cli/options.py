@@ -31,11 +31,20 @@ _BY_TYPE: dict[Any, Any] = {
     "": flags.DEFINE_string,
 }
 
-TABLE_FILE = ("image_column", "id_column", "decimal", "date_order", "encoding", "sheet")
+TABLE_FILE = (
+    "image_column",
+    "id_column",
+    "decimal",
+    "date_order",
+    "encoding",
+    "sheet",
+    "column_names",
+)
 READING = (
     *("data_dir", "splits_dir", "label_column", "domain_column", "group_column", "input_columns"),
     *("drop_columns", "categorical_columns", "make_domains", "task", "letter_case", *TABLE_FILE),
     *("score_repeats", "unknown_labels", "weight_column", "sources"),
+    *("recording_column", "time_column", "window"),
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mldg_tf.errors import check_choice
+from mldg_tf.errors import UserError, check_at_least, check_choice
 
 ONLY_DOMAIN = "all"  # The domain of data that names none.
 
@@ -14,7 +14,8 @@ class ReadOptions:
     """The keyword arguments of `mldg_tf.data.load`, which are also flags of the binaries.
 
     Attributes:
-        data_dir: A local copy of PACS, or where tensorflow-datasets keeps another named set.
+        data_dir: A local copy of PACS, where tensorflow-datasets keeps another named set, or the
+            folder that a list's paths start from.
         splits_dir: The PACS authors' train and crossval lists.
         sources: How many source sites the `shortcut` data set has, beside one to hold out.
         label_column: The column, or tensorflow-datasets feature, to predict.
@@ -24,6 +25,10 @@ class ReadOptions:
         id_column: A column that is no input, and that predictions carry through.
         weight_column: Gives each row a weight, in training and in scores.
         image_column: A column of image paths, which are then the only input.
+        recording_column: In a long table of samples, names the recording that each is from.
+        time_column: Orders each recording's samples, and shows gaps. It is no input.
+        window: How many samples in a row make one example.
+        column_names: The names of the columns, for text files without a header.
         input_columns: The columns to use. By default all that have no other role, and that are
             not identifiers.
         drop_columns: Columns that are no inputs.
@@ -65,11 +70,22 @@ class ReadOptions:
     unknown_labels: Sequence[str] = ()
     column_types: Mapping[str, Any] | None = None
     sources: int | None = None
+    recording_column: str | None = None
+    time_column: str | None = None
+    window: int | None = None
+    column_names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("input_columns", "drop_columns", "categorical_columns", "unknown_labels"):
             if isinstance(getattr(self, name), str | int | float):
                 object.__setattr__(self, name, [getattr(self, name)])
+        if isinstance(self.column_names, str):
+            object.__setattr__(self, "column_names", self.column_names.split(","))
+        check_at_least(2, window=self.window)
+        if bool(self.window) != bool(self.recording_column) or (
+            self.time_column and not self.window
+        ):
+            raise UserError("To cut recordings, give both `recording_column` and `window`.")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:
                 check_choice(f"`{name}`", value, choices)
@@ -90,7 +106,15 @@ class ReadOptions:
 
     def about_content(self) -> dict[str, object]:
         """The options that hold for another file of the same data, which an export remembers."""
-        about_one_file = ("data_dir", "splits_dir", "decimal", "date_order", "encoding", "sheet")
+        about_one_file = (
+            "data_dir",
+            "splits_dir",
+            "decimal",
+            "date_order",
+            "encoding",
+            "sheet",
+            "column_names",
+        )
         return {name: v for name, v in self.given().items() if name not in about_one_file}
 
 

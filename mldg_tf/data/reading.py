@@ -13,11 +13,11 @@ import pandas as pd
 from mldg_tf.data import scaling
 from mldg_tf.data.builtin import diabetes, digits, pacs, shortcut, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats import table_files
+from mldg_tf.data.formats import site_files, table_files
 from mldg_tf.data.formats.arrays import checked_array, open_npz
 from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
-from mldg_tf.data.readers import folders, tables
+from mldg_tf.data.readers import folders, image_lists, tables
 from mldg_tf.errors import UserError, listing
 from mldg_tf.files import StrPath
 
@@ -42,6 +42,8 @@ _COLUMN_CHOICES = {
     "categorical_columns",
 }
 _COLUMNS = _ROLES | _COLUMN_CHOICES | {"image_column"}
+_TABLES = _COLUMNS | {"weight_column", "recording_column", "time_column", "window"}
+_FILES = {"encoding", "sheet", "column_names"}
 
 
 Data: TypeAlias = StrPath | pd.DataFrame
@@ -52,13 +54,14 @@ def load(dataset: Data, **options: Any) -> Dataset:
 
     Args:
         dataset: digits (the binaries' default), pacs, shortcut, synthetic, waves, diabetes, a
-            domain/class/image folder, a table, an .npz file, or a tensorflow-datasets name.
+            domain/class/image folder, a table, a folder or pattern of tables or of image lists, an
+            .npz file, or a tensorflow-datasets name.
             In Python it can be a pandas frame too.
         **options: See `mldg_tf.data.options.ReadOptions`.
     """
     paths = {key: os.path.expanduser(options[key]) for key in _FOLDERS if options.get(key)}
     read_options = ReadOptions(**{**options, **paths})
-    read, usable = _reader(dataset)
+    read, usable = _reader(dataset, bool(read_options.label_column))
     _refuse_unused(read_options, usable, dataset)
     return read(read_options)
 
@@ -72,14 +75,16 @@ def given(dataset: Dataset | Data, options: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def options_for(dataset: Data) -> set[str]:
+def options_for(dataset: Data, has_label_column: bool = False) -> set[str]:
     """Returns the options that mean something for this kind of data set."""
-    return _reader(dataset)[1]
+    return _reader(dataset, has_label_column)[1]
 
 
-def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
+def _reader(
+    dataset: Data, has_label_column: bool
+) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
     if isinstance(dataset, pd.DataFrame):
-        return functools.partial(tables.read, dataset), _COLUMNS | {"weight_column"}
+        return functools.partial(tables.read, dataset), _TABLES
     if not isinstance(dataset, str | os.PathLike):
         raise UserError(
             "A data set is a name, a path or a pandas frame. For arrays, call "
@@ -88,16 +93,16 @@ def _reader(dataset: Data) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
     name, path = os.fspath(dataset), Path(dataset).expanduser()
     if name in BUILT_IN:
         return BUILT_IN[name], _ALWAYS | _OWN_OPTIONS.get(name, set())
-    if name and path.is_dir() and not table_files.is_table(path):
+    if name and image_lists.lists_at(path):
+        return functools.partial(image_lists.read_lists, path), _ALWAYS | {"data_dir", "encoding"}
+    if name and site_files.holds_tables(path):
+        return functools.partial(tables.read, path), _TABLES | _FILES
+    if name and path.is_dir():
+        if has_label_column and any(map(table_files.is_table, path.glob("*.*"))):
+            return functools.partial(image_lists.read_with_metadata, path), _TABLES | _FILES
         return functools.partial(folders.read, path), _ALWAYS
     if path.is_file() and path.suffix.lower() == ".npz":
         return functools.partial(_read_npz, path), _ROLES
-    if name and table_files.is_table(path):
-        return functools.partial(tables.read, path), _COLUMNS | {
-            "weight_column",
-            "encoding",
-            "sheet",
-        }
     if re.fullmatch(r"[a-z]\w*(/[\w.,-]+)?", name) and not path.suffix and not path.exists():
         return functools.partial(_read_named, name), _COLUMNS | {"data_dir"}
     raise _not_a_dataset(name)

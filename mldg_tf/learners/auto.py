@@ -9,7 +9,7 @@ import numpy as np
 
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.errors import UserError, check_choice
-from mldg_tf.learners import blending, ladder
+from mldg_tf.learners import blending, ladder, series
 from mldg_tf.learners.base import Context, Learner, Settings
 from mldg_tf.learners.methods import Method
 from mldg_tf.learners.prepared import Prepared
@@ -24,7 +24,7 @@ from mldg_tf.pipeline.trained import Fitted
 
 # Of different families, and seldom far from the best.
 _PRIOR = ("linear-strong", "linear-ranks", "forest", "boosting-shallow", "erm-ranks-noise")
-_MOST_BOOSTED_CLASSES = 30
+_MOST_BOOSTED_CLASSES, _SHORTEST_SERIES = 30, 16
 _LEAST_FOR_NETWORKS = 50
 _STRONG, _LEAST_FOR_STRONG_STEPS = ("mldg-strong", "mldg-stronger"), 8  # Sources.
 _MOST_FOR_ESTIMATES = 100_000
@@ -38,12 +38,18 @@ def portfolio(sources: Sources, recipe: Recipe, settings: Settings) -> dict[str,
         "linear": Linear(),
         "linear-strong": Linear({"penalty": 200}),
     }
+    if is_series := len(sources.shape) == 2 and sources.shape[0] >= _SHORTEST_SERIES:
+        found |= {
+            f"{name}-{how}": Prepared(learner, ranks=True, describe=how)
+            for how in series.BY_NAME
+            for name, learner in {"linear": Linear(), "forest": Forest()}.items()
+        }
     if not sources.tame:  # Trees do poorly, and slowly, on pixels and on a trunk's features.
         found |= {
             "linear-ranks": Prepared(Linear({"penalty": 1000}), ranks=True),
             "forest": Forest(),
         }
-    if not sources.tame and sources.task.outputs <= _MOST_BOOSTED_CLASSES:
+    if not (sources.tame or is_series) and sources.task.outputs <= _MOST_BOOSTED_CLASSES:
         deep = Boosting(
             {"leaves": 48}, rounds=600, features=0.8, least_in_leaf=8, shrinkage=5, amounts=True
         )

@@ -11,6 +11,7 @@ from scipy import special
 
 from mldg_tf import seeds
 from mldg_tf.data.batching.examples import Rows
+from mldg_tf.learners import series
 from mldg_tf.learners.base import Context, Learner, Settings
 from mldg_tf.learners.methods import Method
 from mldg_tf.learners.stock.base import Problem, Step, Steps
@@ -30,6 +31,7 @@ _MOST_STEPS = 6_000
 class Prepared(Learner):
     """Feeds `learner` each feature's `ranks` as normal scores, and examples of `unit` length.
 
+    A series is first described by a vector, if `describe` names a way in `series`.
     `noise` is the deviation of what is added to every training batch, which then needs twice the
     steps.
     """
@@ -38,6 +40,7 @@ class Prepared(Learner):
     ranks: bool = False
     unit: bool = False
     noise: float = 0.0
+    describe: str | None = None
     settings: Settings = dataclasses.field(default_factory=dict)
 
     @property
@@ -48,6 +51,7 @@ class Prepared(Learner):
             self.ranks,
             self.unit,
             self.noise,
+            self.describe,
         ]
 
     @property
@@ -59,11 +63,14 @@ class Prepared(Learner):
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         steps: list[Step] = []
+        if self.describe:
+            steps.append(series.BY_NAME[self.describe](*sources.shape))
         if self.ranks:
-            steps.append(_to_normal_scores(Problem.of(sources, seed, _ROWS_FOR_KNOTS).x))
+            sample = Problem.of(sources, seed, _ROWS_FOR_KNOTS).x
+            steps.append(_to_normal_scores(Steps(steps, sources.shape).outputs(sample)))
         if self.unit:
             steps.append((UnitLength, {}))
-        width = used = int(np.prod(sources.shape))
+        width = used = Steps(steps, sources.shape).outputs(sources.train.x[:1]).shape[1]
         if isinstance(self.learner, Method):
             width += -width % _WIDTH_STEP
             steps += [(Widening, {"zeros": np.zeros(width - used, np.float32)})] * (width > used)

@@ -58,6 +58,7 @@ class Recipe:
     ensemble: int = 1
     threshold: float | None = None
     adaptable: bool = False
+    forward: bool = False  # Whether a fold trains only on the periods before it. `folds` sets it.
 
     def for_dataset(self, dataset: Dataset) -> "Recipe":
         """Checks the settings, and fills in those that depend on the kind of data."""

@@ -14,8 +14,9 @@ from mldg_tf.adaptation import adapter
 from mldg_tf.data import labels as label_reading
 from mldg_tf.data import names
 from mldg_tf.data.columns import Number
-from mldg_tf.data.formats import arrays, table_files
-from mldg_tf.data.kinds import Images
+from mldg_tf.data.formats import arrays, site_files, table_files
+from mldg_tf.data.kinds import Images, Windows
+from mldg_tf.data.kinds.base import Contract
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, listing
 from mldg_tf.serving import export
@@ -76,7 +77,9 @@ def adapt(
     contract = InMemory(loaded.models, original.description).contract
     requests = original.kind.requests_at(source, contract, read)
     about, notes = original.description, list[str]()
-    if labels is None:
+    if labels is None and original.kind is Windows and not isinstance(source, np.ndarray):
+        labels = _window_labels(source, contract, read)
+    elif labels is None:
         labels, read = _own_labels(source, about, read)
     if labels is None and original.kind.has_pixels:
         labels = _folder_labels(source, about)
@@ -103,7 +106,7 @@ def _own_labels(
     if isinstance(source, Path) and source.is_file() and source.suffix.lower() == ".npz":
         name = asked or trained or "y"
         return arrays.open_npz(source, [name] * bool(asked), [name]).get(name), options
-    if isinstance(source, np.ndarray) or not table_files.is_table(source):
+    if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
         if asked:
             raise UserError("`label_column` needs a table or an .npz file.")
         return None, options
@@ -111,12 +114,21 @@ def _own_labels(
         *about.get("columns", {}).values(),
         options.image_column or about["read"].get("image_column"),
     ]
-    file = table_files.TableFile(source, list(filter(None, inputs)), options)
+    file = site_files.opened(source, list(filter(None, inputs)), options)
     if not (column := file.find(asked) if asked else file.index.find(trained or "label")):
         return None, options
     file.settle_decimal([column, *filter(None, map(file.index.find, _numeric(about)))])
     parts = [chunk[column] for chunk in file.chunks([column])]
     return pd.concat(parts) if parts else None, file.options
+
+
+def _window_labels(source: Any, export: Contract, options: ReadOptions) -> Any:
+    if not (found := Windows.cut_at(source, export, options)[2]):
+        return None
+    cells, rows, options = found
+    if export.description["classes"]:
+        return cells.iloc[rows[:, 0]]
+    return truth_of(cells, export.description, options, [])[rows].mean(axis=1)
 
 
 def _numeric(about: Mapping[str, Any]) -> list[str]:

@@ -20,7 +20,7 @@ from mldg_tf.reporting import advice, commands, report, table_writing, tables
 from mldg_tf.study import run_folder, verdict
 from mldg_tf.study import selection as rules
 from mldg_tf.study.executors import cluster, local
-from mldg_tf.study.folds import make_folds
+from mldg_tf.study.folds import count_of, forward_folds, is_forward, make_folds
 from mldg_tf.study.records import Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
@@ -43,7 +43,7 @@ def compare(
     seeds: int = 3,
     trials: int | None = None,
     seed: int = 0,
-    folds: int | None = None,
+    folds: int | str | None = None,
     selection: str | None = None,
     scheduler: str | None = None,
     output_dir: files.StrPath | None = None,
@@ -64,7 +64,8 @@ def compare(
         trials: How many settings each method tries. The first is the defaults. By default 4
             on held-out sources, and otherwise 3.
         seed: The first seed. It also fixes the trials.
-        folds: How many folds. By default one for each domain, up to 12. Fewer hold out groups.
+        folds (str): How many folds. By default one for each domain, up to 12. Fewer hold out
+            groups. With "forward", domains are periods, each scored by a model of earlier ones.
         selection: held_out_sources, source_validation, leave_one_out, or oracle, which reads
             held-out labels. By default the first, but the second with one trial, with `tune`, or
             if no source can be held out.
@@ -78,6 +79,7 @@ def compare(
     """
     check_choice("`selection`", selection or rules.SOURCE_VALIDATION, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)
+    forward, folds = is_forward(folds), count_of(folds)
     check_at_least(2, folds=folds)
     if methods is None:
         methods = DEFAULT_METHODS + DEFAULT_STOCK * (recipe.get("tune", "none") == "none")
@@ -85,8 +87,13 @@ def compare(
     chosen = chosen if BASELINE in chosen else {BASELINE: _baseline_for(chosen), **chosen}
     dataset = data.reading.given(dataset, split_off(recipe))
     verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection in _WITHHOLDING))
-    runner = Runner(dataset, Recipe(network=network, **recipe))
-    held_out = make_folds(list(dataset.rows), folds)
+    runner = Runner(dataset, Recipe(network=network, forward=forward, **recipe))
+    domains = list(dataset.rows)
+    held_out = forward_folds(domains, few=False) if forward else make_folds(domains, folds)
+    if forward and len(held_out) < verdict.LEAST_DOMAINS:
+        raise UserError(
+            f"With folds=forward, a verdict needs five periods. Received: {len(domains)}"
+        )
     runner.check(chosen.values(), held_out)
     if selection is None:
         asked = trials != 1 and runner.recipe.tune == "none"
@@ -102,7 +109,7 @@ def compare(
         "seeds": seeds,
         "trials": trials,
         "seed": seed,
-        "folds": len(held_out),
+        "folds": "forward" if forward else len(held_out),
         "selection": selection,
     }
     audit, flags = data.audit(dataset), {"network": network, **recipe}

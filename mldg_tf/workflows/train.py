@@ -25,7 +25,7 @@ from mldg_tf.serving import export
 from mldg_tf.study import run_folder, searching, verdict
 from mldg_tf.study.executors import cluster
 from mldg_tf.study.executors.watched import Watched
-from mldg_tf.study.folds import few_folds, make_folds
+from mldg_tf.study.folds import count_of, few_folds, forward_folds, is_forward, make_folds
 from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
@@ -41,7 +41,7 @@ def train(
     method: str | Learner | None = None,
     variant: str | None = None,
     target: str | None = None,
-    folds: int | None = None,
+    folds: int | str | None = None,
     trials: int | None = None,
     seed: int = 0,
     settings: Mapping[str, float] | None = None,
@@ -62,8 +62,9 @@ def train(
         variant: MLDG's objective: vanilla (the default), gc or gn.
         target: The domain to hold out of the exported model. Without it, folds estimate the
             score on an unseen domain, and the exported model trains on all domains.
-        folds: How many folds. By default one for each domain, up to 12, or up to 5 for auto,
-            a search or `adaptable`. With 0 there is none.
+        folds (str): How many folds. By default one for each domain, up to 12, or up to 5 for auto,
+            a search or `adaptable`. With 0 there is none. With "forward", domains are periods, and
+            each is scored by a model of the earlier ones.
         trials: How many settings are tried on held-out sources. 1 skips that search. By default
             4 for mldg and erm where runs are cheap, and otherwise 1.
         seed: Fixes the validation split, the initial weights and the batches.
@@ -80,12 +81,13 @@ def train(
     """
     seeds.check(seed)
     devices = replicas.make_strategy(strategy)
-    if target is not None and folds:
+    forward, folds = is_forward(folds), count_of(folds)
+    if target is not None and (folds or forward):
         raise UserError("Give `target` or `folds`, not both.")
     dataset = data.reading.given(dataset, split_off(recipe))
     recipe["network"], for_one_network = network, bool(strategy or dataset.options.make_domains)
     name, chosen = learners.asked_for(method, variant, settings, recipe, for_one_network)
-    runner = Runner(dataset, Recipe(**recipe), devices)
+    runner = Runner(dataset, Recipe(**recipe, forward=forward), devices)
     final = () if target is None else (dataset.find_domain(target),)
     check_at_least(1, trials=trials)
     if strategy and runner.recipe.adaptable:
@@ -96,7 +98,7 @@ def train(
     estimates = (
         []
         if final
-        else _folds(dataset, chosen.rehearses or trials > 1 or runner.recipe.adaptable, folds)
+        else _folds(runner, chosen.rehearses or trials > 1 or runner.recipe.adaptable, folds)
     )
     job = Job(chosen, runner.default_settings(chosen), seed, final)
     runner.check([chosen], [*estimates, final])
@@ -164,8 +166,10 @@ def _adapted(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     )
 
 
-def _folds(dataset: Dataset, chooses: bool, folds: int | None) -> list[tuple[str, ...]]:
-    domains = list(dataset.rows)
+def _folds(runner: Runner, chooses: bool, folds: int | None) -> list[tuple[str, ...]]:
+    dataset, domains = runner.dataset, list(runner.dataset.rows)
+    if runner.recipe.forward:
+        return forward_folds(domains, chooses)
     if folds is None and (chooses or (dataset.options.make_domains and not domains[1:])):
         return few_folds(domains)
     return make_folds(domains, folds)

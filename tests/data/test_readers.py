@@ -167,8 +167,6 @@ def test_plain_drawings_that_only_share_a_perceptual_hash_are_no_copies():
 @pytest.mark.parametrize(
     ("paths", "cause"),
     [
-        (["train/north/dog/1.png", "test/north/dog/2.png"], "split/domain"),
-        (["north/train/dog/1.png", "south/test/dog/2.png"], "domain/split"),
         (["dog/1.png", "cat/2.png", "dog/old/3.png"], "dog/old/3.png"),
     ],
 )

@@ -54,7 +54,13 @@ def test_token_sampling_keeps_the_class_token_and_distinct_patches():
 def test_fine_tuning_lowers_the_loss_and_exports_what_it_scored(
     tiny_backbones, tmp_path, name, tune
 ):
-    options = {"backbone": tiny_backbones[name], "tune": tune, "image_size": 28, "steps": 60, "trials": 1}
+    options = {
+        "backbone": tiny_backbones[name],
+        "tune": tune,
+        "image_size": 28,
+        "steps": 60,
+        "trials": 1,
+    }
     result = mldg_tf.train(
         TESTDATA / "pacs",
         target="sketch",

@@ -61,7 +61,14 @@ FILES = {**READ_ALIKE, **{name: data for name, (data, _) in REFUSED.items()}}
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
-    options = {"backbone": "mlp", "image_size": 16, "steps": 10, "folds": 0, "method": "erm", "trials": 1}
+    options = {
+        "backbone": "mlp",
+        "image_size": 16,
+        "steps": 10,
+        "folds": 0,
+        "method": "erm",
+        "trials": 1,
+    }
     mldg_tf.train(samples.TESTDATA / "pacs", output_dir=folder, **options)
     (folder / "in").mkdir()
     for name, data in {**FILES, "=junk.png": b"junk"}.items():

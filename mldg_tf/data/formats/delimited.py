@@ -15,14 +15,14 @@ from typing import Any
 import fsspec
 import pandas as pd
 
-from mldg_tf.data import gaps
+from mldg_tf.data import gaps, names
 from mldg_tf.data.columns import numerals
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
 
 _SAMPLE_BYTES = 2**20
 _SAMPLE_ROWS = 500
-_SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t| "
 
 # Maps rows of cells to how many expected names the likeliest header has, and to its index.
 FindHeader = Callable[[Sequence[Sequence[Any]]], tuple[int, int]]
@@ -35,14 +35,43 @@ class Delimited:
         self._path = path
         text = self._sample(options.encoding)
         parsed = {mark: self._parse(text, mark) for mark in _SEPARATORS}
-        headers = {mark: find_header(rows) for mark, rows in parsed.items()}
-        self._mark = max(parsed, key=lambda m: (headers[m][0], len(parsed[m][headers[m][1]])))
-        self._skipped = headers[self._mark][1] + 1
-        self.header, *body = parsed[self._mark][self._skipped - 1 :]
-        self._body = body
+        if options.column_names:
+            self._take_names(parsed, list(options.column_names))
+        else:
+            self._find_names(parsed, find_header)
+        self._body = body = parsed[self._mark][self._skipped :]
         # Rows may end in separators that the header lacks. One more column catches extra cells.
         padded = [len(row) for row in body if not any(row[len(self.header) :])]
         self._width = max([len(self.header), *padded]) + 1
+
+    def _find_names(self, parsed: dict[str, list[list[str]]], find_header: FindHeader) -> None:
+        headers = {mark: find_header(rows) for mark, rows in parsed.items()}
+
+        def merit(mark: str) -> tuple[int, bool, int]:
+            width = len(parsed[mark][headers[mark][1]])
+            return headers[mark][0], mark != " " and width > 1, width  # Names often hold spaces.
+
+        self._mark = max(parsed, key=merit)
+        self._skipped = headers[self._mark][1] + 1
+        self.header = parsed[self._mark][self._skipped - 1]
+
+    def _take_names(self, parsed: dict[str, list[list[str]]], given: list[str]) -> None:
+        """Passes over a title, and a header that only repeats the names."""
+
+        def fitting(mark: str) -> list[bool]:
+            count = len(given)
+            return [len(row) >= count and any(row) and not any(row[count:]) for row in parsed[mark]]
+
+        self._mark = max(parsed, key=lambda mark: sum(fitting(mark)))
+        rows, fits = parsed[self._mark], fitting(self._mark)
+        if 2 * sum(fits) < sum(map(any, rows)) or not any(fits):
+            raise UserError(
+                f"The rows of {self._path} do not have the {len(given)} cells of column_names."
+            )
+        self.header, first = given, fits.index(True)
+        self._skipped = first + all(
+            names.key(a) == names.key(b) for a, b in zip(rows[first], given, strict=False)
+        )
 
     def decimal_mark(self, columns: list[int]) -> str:
         """Returns the mark that the first rows of these columns show, if any."""

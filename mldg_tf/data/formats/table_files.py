@@ -22,7 +22,7 @@ from mldg_tf.errors import MissingColumnError, UserError, listing
 Source: TypeAlias = Path | pd.DataFrame
 
 MOST_COLUMNS = 5_000
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm")
 _CHUNK_CELLS = 4_000_000
 _MOST_TITLE_ROWS = 50
 _ENCODING_ADVICE = " Save it as UTF-8, or pass its encoding (often encoding=cp1252)."
@@ -47,12 +47,21 @@ def is_table(source: Source) -> bool:
     )
 
 
+def stem(name: str) -> str:
+    """Returns a file's name without its folder, its kind and its compression."""
+    return re.sub(rf"(?i)({'|'.join(map(re.escape, SUFFIXES))})(\.\w+)?$", "", Path(name).name)
+
+
 def _is_parquet(path: Path) -> bool:
     """Pandas also writes `df.parquet.gzip`, and a folder of parts."""
     if path.is_dir():
         first = next((f for f in path.rglob("[!._]*") if f.is_file()), None)
         return first is not None and _is_parquet(first)
     return path.is_file() and any(s.lower() in (".parquet", ".pq") for s in path.suffixes[-2:])
+
+
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
 
 
 class TableFile:
@@ -69,12 +78,16 @@ class TableFile:
         path = self.path = Path("the data frame") if isinstance(source, pd.DataFrame) else source
         self.options, self._expected = options, {names.key(name) for name in expected}
         self._text, self._has_blank_rows = None, False
+        if options.column_names and (
+            isinstance(source, pd.DataFrame) or _is_parquet(path) or _is_workbook(path)
+        ):
+            raise UserError(f"`column_names` is for text files. Received: {path}")
         try:
             if isinstance(source, pd.DataFrame):
                 header = self._open_frame(source, source.columns)
             elif _is_parquet(path):
                 header = self._open_parquet()
-            elif path.suffix.lower() in (".xlsx", ".xlsm"):
+            elif _is_workbook(path):
                 header, self._has_blank_rows = self._open_workbook(options.sheet), True
             else:
                 self._text = text = Delimited(path, self._header_row, options)
@@ -100,6 +113,9 @@ class TableFile:
                 f"{self.path} has no column {name!r}. Its columns are: {known}"
             )
         return found
+
+    def check_all_have(self, column: str) -> None:
+        """Refuses a column that some of the files lack, if there are several."""
 
     def id_columns(self, remembered: Mapping[str, Any]) -> list[str]:
         """Returns the `id_column` that is asked for, or else that of training if it is here."""

@@ -11,7 +11,7 @@ from mldg_tf.data import names
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.data.columns import Category, Column, Date, Number, format1
 from mldg_tf.data.columns.encoder import ColumnEncoder, input_names
-from mldg_tf.data.formats import table_files
+from mldg_tf.data.formats import site_files
 from mldg_tf.data.kinds.base import Contract, Encoder, Gauge, Kind, Request
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, listing, wrong_source
@@ -108,10 +108,15 @@ class Table(Kind):
 
     @staticmethod
     def requests_at(source: Any, export: Contract, options: ReadOptions) -> Iterator[Request]:
-        if isinstance(source, np.ndarray) or not table_files.is_table(source):
+        if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
             raise wrong_source("a table", source)
         needed, read = _columns(export), export.description["read"]
-        file = table_files.TableFile(source, [column for column, _ in needed.values()], options)
+        file = site_files.opened(
+            source,
+            [column for column, _ in needed.values()],
+            options,
+            read.get("domain_column", "domain"),
+        )
         found = {name: file.find(column) for name, (column, _) in needed.items()}
         file.settle_decimal(
             [found[n] for n, (_, kind) in needed.items() if not isinstance(kind, Category)]

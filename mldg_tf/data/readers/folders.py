@@ -1,5 +1,6 @@
 """Images kept as `domain/class/image`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from mldg_tf.data.dataset import Dataset, assemble
@@ -9,7 +10,7 @@ from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
 _CONTAINERS = {"images", "image", "imgs", "img", "pictures", "pics", "jpegimages", "data", "files"}
-_SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
+SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
 
 
 def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], list[str]]:
@@ -34,23 +35,22 @@ def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], l
         )
     if all(path.count("/") > 2 for path in found[0]):
         domains, classes = ({path.split("/")[level] for path in found[0]} for level in (0, 1))
-        if len(domains) == 1:
+        if len(domains) == 1 and not _are_splits(domains):
             raise UserError(f"The domains are one folder further down: use {root / domains.pop()}.")
-        layouts = {"split/domain": domains, "domain/split": classes}
-        for layout, names in layouts.items():
-            if {name.lower() for name in names} <= _SPLIT_NAMES:
-                raise UserError(
-                    f"{root} is laid out as {layout}/class/image ({listing(sorted(names))}). "
-                    "Merge the splits, or list the files in a table and pass image_column."
-                )
-        if len(classes) == 1 and not {name.lower() for name in classes} & (
-            _CONTAINERS | _SPLIT_NAMES
+        if (
+            len(classes) == 1
+            and not _are_splits(domains)
+            and not {name.lower() for name in classes} & (_CONTAINERS | SPLIT_NAMES)
         ):
             raise UserError(
                 f"Each domain in {root} has just the folder {classes.pop()!r}, which would be the "
                 "only class. Lay the images out as domain/class/image."
             )
     return found
+
+
+def _are_splits(names: Iterable[str]) -> bool:
+    return {name.lower() for name in names} <= SPLIT_NAMES
 
 
 def read(root: Path, options: ReadOptions) -> Dataset:
@@ -60,14 +60,19 @@ def read(root: Path, options: ReadOptions) -> Dataset:
 
 
 def from_paths(name: str, found: Images, options: ReadOptions, notes: list[str]) -> Dataset:
-    """Takes each image's domain and class from the start of its name."""
-    domains, labels = zip(*map(_domain_and_class, found.names), strict=True)
+    """Takes each image's domain and class from the start of its name, passing over any splits."""
+    paths = [path.split("/")[:-1] for path in found.names]
+    for level in (0, 1) if all(len(path) > 2 for path in paths) else ():
+        if _are_splits(splits := {path[level] for path in paths}):
+            notes = [*notes, f"Merged the splits {listing(sorted(splits))}."]
+            paths = [path[:level] + path[level + 1 :] for path in paths]
+            break
+    domains, labels = zip(*map(_domain_and_class, paths), strict=True)
     values = _quantities(labels) if options.task == "regression" else list(labels)
     return assemble(name, found, values, list(domains), options, notes=notes)
 
 
-def _domain_and_class(path: str) -> list[str]:
-    folders = path.split("/")[:-1]
+def _domain_and_class(folders: list[str]) -> list[str]:
     while len(folders) > 2 and folders[1].lower() in _CONTAINERS:
         del folders[1]
     return folders[:2] if folders[1:] else [ONLY_DOMAIN, *folders]

@@ -11,8 +11,9 @@ from mldg_tf.data.columns import Category, Column, Number
 from mldg_tf.data.columns.identifiers import is_identifier
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.formats import site_files
 from mldg_tf.data.formats.table_files import Source, TableFile
-from mldg_tf.data.kinds import Images, Kind, Table
+from mldg_tf.data.kinds import Images, Kind, Table, Windows, windows
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
@@ -23,24 +24,66 @@ def read(source: Source, options: ReadOptions) -> Dataset:
     group, image, weight = (name and file.find(name) for name in roles)
     if label in (domain, group, image, weight):
         raise UserError(f"The label column can have no other role. Received: {label!r} twice")
-    reserved = set(filter(None, (label, domain, group, image, weight)))
+    recording, time = (n and file.find(n) for n in (options.recording_column, options.time_column))
+    reserved = set(filter(None, (label, domain, group, image, weight, recording, time)))
     features = [] if image else _features(file, reserved)
-    table = _read_columns(file, features, reserved, [label, weight])
+    table = _read_columns(file, features, reserved, [label, weight, time])
     domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
     if doubtful := sorted(name for name in {*domains} if name and name.lower() in gaps.ALWAYS):
         notes.append(
             f"{listing(doubtful)} counts as a domain. If it means unknown, clear those cells."
         )
-    if image:
-        inputs: Kind = Images.listed(table[image], file.path.parent)
-    else:
-        inputs = _typed(file, table[features], domains, notes)
     name = "arrays" if isinstance(source, pd.DataFrame) else str(source)
     parsed = labels.from_cells(table[label], file.options)
     weights = Number().parse(table[weight], file.options) if weight else None
     groups = table[group] if group else None
+    if image:
+        inputs: Kind = Images.listed(table[image], file.path.parent)
+    elif recording:
+        is_quantity = labels.typed(parsed, domains, options)[0].dtype != object
+        rows = windows.cut(
+            table,
+            file,
+            (domain, recording, time, None if is_quantity else label),
+            options.window or 0,
+        )
+        inputs = Windows.of(table, _channels(file, table[features]), rows, file.options)
+        if left := len(table) - rows.size:
+            notes.append(f"Left out {left:,} of the {len(table):,} samples, which fill no window.")
+        groups = (
+            domains + "/" + names.texts(table[recording]) if groups is None else groups.to_numpy()
+        )[rows[:, 0]]
+        parsed = (
+            parsed.to_numpy(float)[rows].mean(axis=1) if is_quantity else parsed.iloc[rows[:, 0]]
+        )
+        domains, weights = (
+            domains[rows[:, 0]],
+            None if weights is None else weights[rows].mean(axis=1),
+        )
+        options = options.with_task("regression" if is_quantity else "classification")
+    else:
+        inputs = _typed(file, table[features], domains, notes)
     return assemble(name, inputs, parsed, domains, options, groups, notes, weights)
+
+
+def _channels(file: TableFile, cells: pd.DataFrame) -> dict[str, Number]:
+    """Returns the columns that vary along a window, which must be numbers."""
+    given, found = _given_types(file), {}
+    for name, column in cells.items():
+        kind = given.get(name) or columns.recognised(column, file.options)
+        counts = (
+            not (given or file.options.input_columns)
+            and is_plain(column)
+            and (column.diff() == 1).mean() > 0.9
+        )
+        if not isinstance(kind, Number) or kind.trait == "time" or counts:
+            raise UserError(
+                f"A window holds only measured numbers, and column {name!r} has text, dates or row "
+                "numbers. Put it in drop_columns, or give it a role such as time_column."
+            )
+        found[name] = Number(kind.dtype, kind.unit, kind.decimal, kind.is_flag)
+    return found
 
 
 def typed_frame(
@@ -55,12 +98,13 @@ def _open(source: Source, options: ReadOptions) -> tuple[TableFile, str, str | N
     """Returns the file, its label column, and its domain column if it has one."""
     label, domain = options.label_column or "label", options.domain_column or "domain"
     needed = [label, domain] if options.names_domains else [label]
-    file = TableFile(source, needed, options)
+    file = site_files.opened(source, needed, options, domain)
     if not all(map(file.index.find, {*needed} - {options.label_column, options.domain_column})):
         raise UserError(
             "A table needs label_column and domain_column, or make_domains in place of the "
             f"latter. The columns of {file.path} are: {listing(filter(None, file.columns))}"
         )
+    file.check_all_have(file.find(label))
     has_domains = options.names_domains or file.index.find(domain)
     return file, file.find(label), file.find(domain) if has_domains else None
 
