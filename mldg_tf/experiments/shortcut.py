@@ -26,7 +26,7 @@ _SITES = 64
 
 def run(
     *,
-    draws: int = 6,
+    draws: int = 4,
     steps: int | None = None,
     seed: int = 0,
     output_dir: files.StrPath | None = None,

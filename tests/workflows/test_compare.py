@@ -176,10 +176,11 @@ def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
     def run(cores):
         monkeypatch.setattr("os.cpu_count", lambda: cores)
         options = {"methods": ["erm", "mldg"], "seeds": 1, "trials": 2, "steps": 10}
+        options["selection"] = "source_validation"
         mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)
         return {path.name: path.read_text() for path in tmp_path.glob(f"{cores}/runs/*.json")}
 
-    assert len(alone := run(1)) >= 56
+    assert len(alone := run(1)) == 16
     assert run(4) == alone
 
 
