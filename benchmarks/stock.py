@@ -23,7 +23,7 @@ class Peers:
         fitted = (model.fit(self._x, y) for model in _models(regression))
         self.stock = {n: self._on_frames(m) for n, m in zip(NAMES, fitted, strict=True)}
         kind = neural_network.MLPRegressor if regression else neural_network.MLPClassifier
-        self._network = kind(256, max_iter=30, random_state=0)
+        self._network = kind(hidden_layer_sizes=[256], max_iter=30, random_state=0)
         with warnings.catch_warnings(action="ignore"):
             self._network.fit(self._x, self._scaled(y))
 

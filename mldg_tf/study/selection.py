@@ -9,15 +9,20 @@ from scipy import stats
 from mldg_tf.study.records import Job, Record
 
 HELD_OUT_SOURCES, SOURCE_VALIDATION = "held_out_sources", "source_validation"
+_LOSS_MARGIN = 0.1  # Losses are log losses, or squared errors of standardised labels.
 
 
 @dataclasses.dataclass(frozen=True)
 class Judged:
-    """A trial's criterion, the job that is scored for it, and perhaps each source's own score."""
+    """A trial's criterion, and the job that is scored for it.
+
+    If sources were withheld, it has each one's score, and the highest training loss of those runs.
+    """
 
     criterion: float | None
     job: Job
     by_source: Sequence[float] = ()
+    loss: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +52,10 @@ def choose(trials: Sequence[Judged], sign: int, first_wins_ties: bool = False) -
     return max(merits, key=merits.__getitem__, default=None)
 
 
-def failed(first: Judged, record: Record, sign: int) -> bool:
-    """Whether a chosen trial, run on all sources, has collapsed, so that the first takes its place.
-
-    It has if it does worse on the sources themselves than the first did on unseen ones.
-    """
-    if first.criterion is None:
-        return False
-    return record.validation is None or sign * record.validation < sign * first.criterion
+def failed(trial: Judged, record: Record) -> bool:
+    """Whether a chosen trial has collapsed on all the sources, though it did not on fewer."""
+    loss = record.curve[-1]["loss"] if record.curve else 0.0
+    return bool(record.diverged) or loss > 2 * trial.loss + _LOSS_MARGIN
 
 
 def _by_validation(trial: Job, records: Sequence[Record], sign: int) -> Judged:
@@ -75,7 +76,9 @@ def _by_withheld(trial: Job, records: Sequence[Record], sign: int) -> Judged:
         return Judged(None, trial)
     scores = np.hstack([r.by_source or [[s["score"] for s in r.sources.values()]] for r in records])
     keep = int(np.argmax(sign * scores.mean(axis=1)))
-    return Judged(float(scores[keep].mean()), dataclasses.replace(trial, keep=keep), scores[keep])
+    loss = max((record.curve[keep]["loss"] for record in records if record.curve), default=0.0)
+    job = dataclasses.replace(trial, keep=keep)
+    return Judged(float(scores[keep].mean()), job, scores[keep], loss)
 
 
 RULES = {

@@ -109,7 +109,7 @@ class Sweep:
 
         run_chosen()
         for index, (cell, own, n) in enumerate(zip(self._cells, verdicts, chosen, strict=True)):
-            if n and cell.rule.climbs and selection.failed(own[0], ledger[own[n].job].record, sign):
+            if n and cell.rule.climbs and selection.failed(own[n], ledger[own[n].job].record):
                 chosen[index] = 0
         run_chosen()
         return [

@@ -14,7 +14,7 @@ from mldg_tf.experiments import shortcut
 from mldg_tf.learners import ladder
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study import searching, selection
-from mldg_tf.study.records import Job, Record
+from mldg_tf.study.records import Job, Outcome, Record
 from mldg_tf.study.runs import Runner
 from tests.samples import blobs, compiled, flat, mlp
 
@@ -52,9 +52,19 @@ def test_the_first_trial_wins_ties_and_the_length_is_chosen_with_it():
     assert selection.choose([mild, lucky], 1, first_wins_ties=True) == 0
     assert selection.choose([mild, lucky, better], 1, first_wins_ties=True) == 2
     assert selection.choose([rule.judge(job, [Record()], 1), lucky], 1, True) == 1
-    assert selection.failed(mild, Record({"a": {"score": 0.3}}), 1)
-    assert selection.failed(mild, Record(diverged="nan"), 1)
-    assert not selection.failed(mild, Record({"a": {"score": 0.8}}), 1)
+
+
+@pytest.mark.parametrize(("loss", "chosen"), [(0.05, 1), (0.3, 0)])
+def test_the_first_trial_replaces_a_winner_that_collapses_on_all_sources(loss, chosen):
+    class Scripted(Runner):
+        def run(self, job):
+            score = 0.9 if job.settings["least_steps"] else 0.6
+            scores = {name: {"score": score} for name in job.withheld}
+            return Outcome(Record(scores, [{"loss": 0.02 if job.withheld else loss}]))
+
+    runner, method = Scripted(data.from_arrays(X, Y, SITE), Recipe()), learners.BY_NAME["mldg"]
+    _, tried = searching.searched(runner, Job(method, {}, 0, ()), 2)
+    assert [entry["chosen"] for entry in tried].index(True) == chosen
 
 
 def test_noise_in_the_target_changes_neither_the_choice_nor_the_model(tmp_path, capsys):
