@@ -152,7 +152,9 @@ class _Estimator(base.BaseEstimator):
         return other
 
     def _truth(self, y: pd.Series) -> np.ndarray:
-        return truth_of(y, self.description_, ReadOptions(decimal=self.decimal), [])
+        return truth_of(
+            y, self.description_, ReadOptions(**self._given(("decimal", "unknown_labels"))), []
+        )
 
     def _given(self, parameters: Sequence[str]) -> dict[str, Any]:
         return {name: value for name in parameters if (value := getattr(self, name)) is not None}

@@ -1,5 +1,7 @@
 """The rows of a new site that adapting uses."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,14 @@ from mldg_tf.data.kinds.base import Request
 from mldg_tf.errors import UserError, listing
 
 MOST_ROWS = 2_000  # With labels, and again without. More are sampled.
+
+
+def check_one_site(domains: Iterable[str]) -> None:
+    named = {name.casefold(): name for name in domains if name}
+    if len(named) > 1:
+        raise UserError(
+            f"Adapt to one site at a time. The input has: {listing(sorted(named.values()))}"
+        )
 
 
 class Sample:
@@ -24,11 +34,8 @@ class Sample:
         self.names = pd.DataFrame()
 
     def add(self, x: np.ndarray, request: Request) -> None:
-        self._domains |= {*(() if request.domains is None else pd.unique(request.domains))} - {""}
-        if len({name.casefold() for name in self._domains}) > 1:
-            raise UserError(
-                f"Adapt to one site at a time. The input has: {listing(sorted(self._domains))}"
-            )
+        self._domains |= {*(() if request.domains is None else pd.unique(request.domains))}
+        check_one_site(self._domains)
         readable = np.array([not error for error in request.errors or [""] * len(x)], bool)
         self._errors += filter(None, request.errors)
         places = np.r_[self._places, self._seen + np.flatnonzero(readable)]

@@ -13,7 +13,7 @@ import pandas as pd
 from mldg_tf.data import scaling
 from mldg_tf.data.builtin import diabetes, digits, pacs, shortcut, synthetic, waves
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats import site_files, table_files
+from mldg_tf.data.formats import site_files
 from mldg_tf.data.formats.arrays import checked_array, open_npz
 from mldg_tf.data.kinds import Array
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
@@ -61,7 +61,7 @@ def load(dataset: Data, **options: Any) -> Dataset:
     """
     paths = {key: os.path.expanduser(options[key]) for key in _FOLDERS if options.get(key)}
     read_options = ReadOptions(**{**options, **paths})
-    read, usable = _reader(dataset, bool(read_options.label_column))
+    read, usable = _reader(dataset, read_options.label_column)
     _refuse_unused(read_options, usable, dataset)
     return read(read_options)
 
@@ -75,13 +75,13 @@ def given(dataset: Dataset | Data, options: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def options_for(dataset: Data, has_label_column: bool = False) -> set[str]:
+def options_for(dataset: Data, label_column: str | None = None) -> set[str]:
     """Returns the options that mean something for this kind of data set."""
-    return _reader(dataset, has_label_column)[1]
+    return _reader(dataset, label_column)[1]
 
 
 def _reader(
-    dataset: Data, has_label_column: bool
+    dataset: Data, label_column: str | None
 ) -> tuple[Callable[[ReadOptions], Dataset], set[str]]:
     if isinstance(dataset, pd.DataFrame):
         return functools.partial(tables.read, dataset), _TABLES
@@ -98,7 +98,7 @@ def _reader(
     if name and site_files.holds_tables(path):
         return functools.partial(tables.read, path), _TABLES | _FILES
     if name and path.is_dir():
-        if has_label_column and any(map(table_files.is_table, path.glob("*.*"))):
+        if label_column and image_lists.metadata_in(path, ReadOptions(label_column=label_column)):
             return functools.partial(image_lists.read_with_metadata, path), _TABLES | _FILES
         return functools.partial(folders.read, path), _ALWAYS
     if path.is_file() and path.suffix.lower() == ".npz":

@@ -33,17 +33,20 @@ def make_folds(domains: Sequence[str], folds: int | None) -> list[tuple[str, ...
     return [tuple(domains[index] for index in group) for group in groups]
 
 
-def in_time(domains: Sequence[str]) -> list[str]:
+def in_time(domains: Sequence[str], options: ReadOptions) -> list[str]:
     """Puts the names of periods in order, or refuses names that leave it open.
 
-    >>> in_time(["Q1 2024", "Q4 2023"]), in_time(["batch10", "batch9"])
-    (['Q4 2023', 'Q1 2024'], ['batch9', 'batch10'])
+    >>> in_time(["Q1 2024", "Q4 2023"], ReadOptions())
+    ['Q4 2023', 'Q1 2024']
     """
     cells, numbers = pd.Series(domains, name="domain"), [re.findall(r"\d+", n) for n in domains]
-    if names.are_numbers(list(domains)):
+    if (
+        names.are_numbers(list(domains))
+        and not cells.str.fullmatch(r"\d{4}\.\d\d?|\d\d?\.\d{4}").any()
+    ):
         return names.in_order(domains)
-    if date := Date.recognised(cells, ReadOptions()):
-        return list(cells[np.argsort(date.parse(cells, ReadOptions()))])
+    if date := Date.recognised(cells, options):
+        return list(cells[np.argsort(date.parse(cells, options))])
     if cells.str.replace(r"\d+", "0", regex=True).str.casefold().nunique() == 1 and all(numbers):
         years = [i for i in range(len(numbers[0])) if all(len(own[i]) == 4 for own in numbers)]
         if len(numbers[0]) == 1 or years[:1] == [0] or (len(numbers[0]) == 2 and years):
@@ -58,11 +61,14 @@ def in_time(domains: Sequence[str]) -> list[str]:
     )
 
 
-def forward_folds(domains: Sequence[str], few: bool) -> list[tuple[str, ...]]:
+def forward_folds(domains: Sequence[str], options: ReadOptions, few: bool) -> list[tuple[str, ...]]:
     """Holds out each of the latest periods that have two before them."""
     if len(domains) < 3:
         raise UserError(f"folds=forward needs three periods. Received: {listing(domains)}")
-    return [(name,) for name in in_time(domains)[2:][-(_REHEARSED_FOLDS if few else _MOST_FOLDS) :]]
+    return [
+        (name,)
+        for name in in_time(domains, options)[2:][-(_REHEARSED_FOLDS if few else _MOST_FOLDS) :]
+    ]
 
 
 def count_of(folds: int | str | None) -> int | None:

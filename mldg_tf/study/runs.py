@@ -80,7 +80,7 @@ class Runner(Runs):
     def source_names(self, held_out: Sequence[str]) -> list[str]:
         left_out = set(held_out)
         if self.recipe.forward and held_out:
-            periods = folds.in_time(list(self.dataset.rows))
+            periods = folds.in_time(list(self.dataset.rows), self.dataset.options)
             left_out = set(periods[min(map(periods.index, held_out)) :])
         return [name for name in self.dataset.rows if name not in left_out]
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mldg_tf import files
 from mldg_tf.adaptation import adapter
+from mldg_tf.adaptation.sample import check_one_site
 from mldg_tf.data import labels as label_reading
 from mldg_tf.data import names
 from mldg_tf.data.columns import Number
@@ -103,9 +104,12 @@ def _own_labels(
 ) -> tuple[Any, ReadOptions]:
     """Returns the labels of a table or an .npz file, if it has any, and how it spells numbers."""
     asked, trained = options.label_column, about["read"].get("label_column")
+    domain = about["read"].get("domain_column", "domain")
     if isinstance(source, Path) and source.is_file() and source.suffix.lower() == ".npz":
         name = asked or trained or "y"
-        return arrays.open_npz(source, [name] * bool(asked), [name]).get(name), options
+        found = arrays.open_npz(source, [name] * bool(asked), [name, domain])
+        check_one_site(names.texts(np.ravel(found.get(domain, ()))))
+        return found.get(name), options
     if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
         if asked:
             raise UserError("`label_column` needs a table or an .npz file.")
@@ -115,6 +119,8 @@ def _own_labels(
         options.image_column or about["read"].get("image_column"),
     ]
     file = site_files.opened(source, list(filter(None, inputs)), options)
+    if "columns" not in about and (site := file.index.find(domain)):  # A table of image paths.
+        check_one_site(name for chunk in file.chunks([site]) for name in names.texts(chunk[site]))
     if not (column := file.find(asked) if asked else file.index.find(trained or "label")):
         return None, options
     file.settle_decimal([column, *filter(None, map(file.index.find, _numeric(about)))])
@@ -167,6 +173,11 @@ def truth_of(
     parsed = label_reading.from_cells(cells.infer_objects(), options)
     values, found = label_reading.typed(parsed, np.zeros(len(cells), int), options)
     notes += found
+    if not (classes or options.unknown_labels) and np.mean(values == -1) > 0.25:
+        raise UserError(
+            "Many labels are -1. Pass unknown_labels=-1 if that means unknown, or "
+            "unknown_labels=none if it is a value."
+        )
     return label_indices(values, classes) if classes else values
 
 

@@ -89,7 +89,11 @@ def compare(
     verdict.check_domains(len(dataset.rows), verdict.LEAST_DOMAINS + (selection in _WITHHOLDING))
     runner = Runner(dataset, Recipe(network=network, forward=forward, **recipe))
     domains = list(dataset.rows)
-    held_out = forward_folds(domains, few=False) if forward else make_folds(domains, folds)
+    held_out = (
+        forward_folds(domains, dataset.options, few=False)
+        if forward
+        else make_folds(domains, folds)
+    )
     if forward and len(held_out) < verdict.LEAST_DOMAINS:
         raise UserError(
             f"With folds=forward, a verdict needs five periods. Received: {len(domains)}"

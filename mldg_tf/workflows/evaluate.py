@@ -141,9 +141,7 @@ def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict
     }
     remembered["unknown_labels"] = labels.unknown_for(model.description["read"], model.classes)
     usable = {
-        *reading.options_for(
-            dataset, bool(given.get("label_column") or remembered.get("label_column"))
-        ),
+        *reading.options_for(dataset, given.get("label_column") or remembered.get("label_column")),
         "column_types",
     }
     return {**{name: value for name, value in remembered.items() if name in usable}, **given}

@@ -169,7 +169,7 @@ def _adapted(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 def _folds(runner: Runner, chooses: bool, folds: int | None) -> list[tuple[str, ...]]:
     dataset, domains = runner.dataset, list(runner.dataset.rows)
     if runner.recipe.forward:
-        return forward_folds(domains, chooses)
+        return forward_folds(domains, dataset.options, chooses)
     if folds is None and (chooses or (dataset.options.make_domains and not domains[1:])):
         return few_folds(domains)
     return make_folds(domains, folds)

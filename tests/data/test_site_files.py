@@ -8,6 +8,7 @@ import pytest
 
 import mldg_tf
 from mldg_tf import UserError, data
+from mldg_tf.data.options import ReadOptions
 from mldg_tf.study import folds
 from tests.samples import TABLE_ROLES, TESTDATA, blobs, table
 
@@ -66,7 +67,7 @@ def test_images_read_alike_however_they_are_listed(tmp_path, layout):
     if layout == "lists":
         for (style, split), rows in table.groupby(["style", "split"]):
             rows[["file", "kind"]].to_csv(
-                tmp_path / f"{style}_{split}.txt", sep=" ", header=False, index=False
+                tmp_path / f"{split}_{style}_list.txt", sep=" ", header=False, index=False
             )
         options = {"data_dir": TESTDATA / "pacs"}
     else:
@@ -89,16 +90,59 @@ def test_images_read_alike_however_they_are_listed(tmp_path, layout):
     assert first == second
 
 
+def test_other_kinds_of_files_are_told_apart(tmp_path):
+    def folder(name):
+        (tmp_path / name).mkdir()
+        return tmp_path / name
+
+    commas, parquet, years = map(folder, ("commas", "parquet", "years"))
+    numbers = FRAME[["a", "größe", "outcome", "site"]]
+    for site, rows in numbers.groupby("site"):
+        rows.iloc[:, :3].to_csv(
+            commas / f"{site}.csv", sep=";", decimal=",", header=False, index=False
+        )
+        rows.iloc[:, :3].to_parquet(parquet / f"{site}.parquet", index=False)
+        rows.rename(columns={"site": "hospital"}).to_csv(years / f"{site}.csv", index=False)
+    joined = data.load(numbers, **TABLE_ROLES)
+    assert (
+        data.load(commas, column_names="a,größe,outcome", **TABLE_ROLES).fingerprint
+        == joined.fingerprint
+    )
+    same(data.load(parquet, **TABLE_ROLES), joined)
+    with pytest.raises(UserError, match="Did you mean 'hospital'"):
+        data.load(years, label_column="outcome", domain_column="hosptial")
+    np.savez(tmp_path / "eeg.data.npz", **dict(zip(("x", "y", "domain"), blobs(), strict=True)))
+    assert len(data.load(tmp_path / "eeg.data.npz")) == 120
+
+
+def test_tables_of_paths_and_notes_beside_images(tmp_path):
+    images = shutil.copytree(TESTDATA / "pacs", tmp_path / "images")
+    (images / "README.txt").write_text("Drawn by a program.")
+    for path in list(images.glob("*/*/*")):
+        path.with_suffix(".txt").write_text("A caption.")
+    clean = data.load(images)
+    assert "label_column" not in data.reading.options_for(images, "kind")
+    (tmp_path / "sites").mkdir()
+    for site, rows in clean.rows.items():
+        paths = [f"../images/{clean.inputs.names[row]}" for row in rows]
+        pd.DataFrame({"file": paths, "label": clean.labels[rows]}).to_csv(
+            tmp_path / "sites" / f"{site}.csv"
+        )
+    assert data.load(tmp_path / "sites", image_column="file").fingerprint == clean.fingerprint
+
+
 def test_periods_are_put_in_order_or_refused():
     for periods in (
         ["9", "10"],
         ["28/12/2023", "03/01/2024"],
         ["2023-11", "2024-02"],
         ["12/2023", "1/2024"],
+        ["12.2023", "01.2024"],
+        ["2023.2", "2023.10"],
     ):
-        assert folds.in_time(periods[::-1]) == periods
+        assert folds.in_time(periods[::-1], ReadOptions()) == periods
     with pytest.raises(UserError, match="must give their order"):
-        folds.in_time(["spring", "autumn"])
+        folds.in_time(["spring", "autumn"], ReadOptions())
 
 
 def test_a_forward_fold_sees_no_later_period(tmp_path):

@@ -52,6 +52,16 @@ def test_no_window_crosses_a_recording_a_label_or_a_gap(clock):
     assert len(set(dataset.groups)) == 4  # Each person numbers the takes anew.
 
 
+def test_patients_who_number_their_recordings_alike_are_kept_apart():
+    frame = recordings(4, 2).assign(
+        ward=lambda f: f["who"] < "p2", x=lambda f: f["who"].str[1].astype(int)
+    )
+    roles = {**ROLES, "domain_column": "ward", "window": 8}
+    assert not data.load(frame, group_column="who", **roles).inputs[..., 0].std(axis=1).any()
+    with pytest.raises(UserError, match="time starts again"):
+        data.load(frame, drop_columns="who", **roles)
+
+
 def test_what_cannot_be_cut_is_named():
     with pytest.raises(UserError, match="longest stretch has 64"):
         data.load(recordings(), window=65, **ROLES)

@@ -170,7 +170,12 @@ def test_labels_help_those_withheld_cannot_and_no_row_is_kept(tmp_path):
         pickle.loads(pickle.dumps(adapted)).predict(later), adapted.predict(later)
     )
 
+    with pytest.raises(UserError, match="Many labels are -1"):
+        model.adapt(x, np.where(known, y, -1))
     model.export(tmp_path / "original")
+    np.savez(tmp_path / "two.npz", x=x, domain=known)
+    with pytest.raises(UserError, match="one site at a time"):
+        mldg_tf.adapt(tmp_path / "original", tmp_path / "two.npz", tmp_path / "run")
     np.savez(tmp_path / "site.npz", x=x, y=np.where(known, y, 1e6))
     given = [value if is_known else None for value, is_known in zip(y, known, strict=True)]
     mldg_tf.adapt(tmp_path / "original", tmp_path / "site.npz", tmp_path / "run", labels=given)

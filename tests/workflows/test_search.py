@@ -10,6 +10,7 @@ import pytest
 import mldg_tf
 from mldg_cli import printing
 from mldg_tf import UserError, data, learners
+from mldg_tf.errors import DivergedError
 from mldg_tf.experiments import shortcut
 from mldg_tf.learners import ladder
 from mldg_tf.pipeline.recipe import Recipe
@@ -65,6 +66,22 @@ def test_the_first_trial_replaces_a_winner_that_collapses_on_all_sources(loss, c
     runner, method = Scripted(data.from_arrays(X, Y, SITE), Recipe()), learners.BY_NAME["mldg"]
     _, tried = searching.searched(runner, Job(method, {}, 0, ()), 2)
     assert [entry["chosen"] for entry in tried].index(True) == chosen
+
+
+def test_train_falls_back_when_the_winner_diverges(tmp_path, monkeypatch):
+    original = Runner.train
+
+    def diverging(runner, job, *watchers):
+        if job.settings["least_steps"] and not job.withheld:
+            raise DivergedError("It diverged.")
+        return original(runner, job, *watchers)
+
+    monkeypatch.setattr(Runner, "train", diverging)
+    monkeypatch.setattr(selection, "choose", lambda *_: 1)
+    options = {"method": "erm", "trials": 2, "steps": 10, "folds": 0, "output_dir": tmp_path}
+    assert mldg_tf.train(data.from_arrays(X[:60], Y[:60], SITE[:60]), **options)["search"][0][
+        "chosen"
+    ]
 
 
 def test_noise_in_the_target_changes_neither_the_choice_nor_the_model(tmp_path, capsys):

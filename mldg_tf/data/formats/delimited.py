@@ -62,7 +62,9 @@ class Delimited:
             count = len(given)
             return [len(row) >= count and any(row) and not any(row[count:]) for row in parsed[mark]]
 
-        self._mark = max(parsed, key=lambda mark: sum(fitting(mark)))
+        self._mark = max(
+            "\t;|, ", key=lambda mark: sum(fitting(mark))
+        )  # A comma may be a decimal mark.
         rows, fits = parsed[self._mark], fitting(self._mark)
         if 2 * sum(fits) < sum(map(any, rows)) or not any(fits):
             raise UserError(

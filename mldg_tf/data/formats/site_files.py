@@ -1,6 +1,7 @@
 """Several tables, one for each site, read as if they had been joined."""
 
 import dataclasses
+import difflib
 import glob
 import os
 import re
@@ -27,8 +28,8 @@ def matching(source: Source) -> list[Path]:
     else:
         paths = sorted(map(Path, glob.glob(str(source), recursive=True)))
     tables = [p for p in paths if table_files.is_table(p) and not _NOT_DATA.match(p.name)]
-    images = sum(walking.is_image_name(path.name) for path in paths)
-    return tables if len(tables) > images else []
+    images = {path.stem for path in paths if walking.is_image_name(path.name)}
+    return tables if sum(path.stem not in images for path in tables) > len(images) else []
 
 
 def holds_tables(source: Source) -> bool:
@@ -56,9 +57,10 @@ class SiteFiles(TableFile):
         domain: str,
     ):
         self.path, self.options = path, options
-        root = Path(os.path.commonpath([p.resolve().parent for p in paths]))
+        root = Path(os.path.commonpath([Path(os.path.abspath(p)).parent for p in paths]))
         self._files = {
-            p.resolve().relative_to(root).as_posix(): TableFile(p, expected, options) for p in paths
+            Path(os.path.abspath(p)).relative_to(root).as_posix(): TableFile(p, expected, options)
+            for p in paths
         }
         self._sites = dict(zip(self._files, _sites(list(self._files)), strict=True))
         titles: dict[str, None] = {}
@@ -66,12 +68,28 @@ class SiteFiles(TableFile):
             known = names.Index(titles)
             titles |= dict.fromkeys(c for c in file.columns if c and not known.find(c))
         self._domain = names.Index(titles).find(domain) or domain
+        if self._domain not in titles:
+            if near := difflib.get_close_matches(
+                domain.lower(), [t.lower() for t in titles], 1, 0.8
+            ):
+                raise UserError(
+                    f"The tables in {path} have no column {domain!r}. Did you mean {near[0]!r}?"
+                )
+            self.notes = [f"The tables have no column {domain!r}, so their paths name the domains."]
         self.columns = list({**titles, self._domain: None})
         self.index = names.Index(self.columns)
         if len(self.columns) > MOST_COLUMNS:
             raise UserError(
                 f"The tables in {path} have over {MOST_COLUMNS:,} columns between them."
             )
+
+    def paths(self, cells: pd.Series) -> pd.Series:
+        def whole(place: str, cell: str) -> str:
+            return str(
+                self._files[place.partition(" of ")[2]].path.parent.absolute() / cell.strip()
+            )
+
+        return pd.Series(map(whole, cells.index, cells.fillna("").astype(str)), cells.index)
 
     def check_all_have(self, column: str) -> None:
         if lacking := [name for name, file in self._files.items() if not file.index.find(column)]:

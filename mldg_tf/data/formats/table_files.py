@@ -43,7 +43,11 @@ def is_table(source: Source) -> bool:
     return (
         isinstance(source, pd.DataFrame)
         or _is_parquet(source)
-        or (source.is_file() and any(suffix.lower() in SUFFIXES for suffix in source.suffixes[-2:]))
+        or (
+            source.is_file()
+            and source.suffix.lower() != ".npz"
+            and any(suffix.lower() in SUFFIXES for suffix in source.suffixes[-2:])
+        )
     )
 
 
@@ -56,8 +60,16 @@ def _is_parquet(path: Path) -> bool:
     """Pandas also writes `df.parquet.gzip`, and a folder of parts."""
     if path.is_dir():
         first = next((f for f in path.rglob("[!._]*") if f.is_file()), None)
-        return first is not None and _is_parquet(first)
+        return first is not None and _is_parquet(first) and _is_part(first, path)
     return path.is_file() and any(s.lower() in (".parquet", ".pq") for s in path.suffixes[-2:])
+
+
+def _is_part(file: Path, folder: Path) -> bool:
+    """Whether a file is a piece of one table, and not the table of one site."""
+    numbered = re.match(r"(?i)(part|chunk|data)[-_.]?\d|[0-9a-f]{32}", file.name)
+    return bool(
+        numbered or "=" in str(file.relative_to(folder)) or folder.suffix in (".parquet", ".pq")
+    )
 
 
 def _is_workbook(path: Path) -> bool:
@@ -72,6 +84,7 @@ class TableFile:
         options: How to read its cells. `settle_decimal` adds the mark that the file shows.
     """
 
+    notes: Sequence[str] = ()
     _read: Callable[[int, list[int]], Iterator[pd.DataFrame]]
 
     def __init__(self, source: Source, expected: Sequence[str], options: ReadOptions):
@@ -113,6 +126,10 @@ class TableFile:
                 f"{self.path} has no column {name!r}. Its columns are: {known}"
             )
         return found
+
+    def paths(self, cells: pd.Series) -> pd.Series:
+        """Returns a column of paths, as seen from the folder that `path` is in."""
+        return cells
 
     def check_all_have(self, column: str) -> None:
         """Refuses a column that some of the files lack, if there are several."""

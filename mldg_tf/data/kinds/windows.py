@@ -75,11 +75,12 @@ class Windows(Array):
             file.index.find(domain),
         )
         file.settle_decimal([*channels, *filter(None, [time])])
-        carried = [*filter(None, [site, recording]), *file.id_columns(read)]
+        group = file.index.find(read.get("group_column"))
+        carried = [*filter(None, [site, group, recording]), *file.id_columns(read)]
         if not (parts := list(file.chunks([*carried, *filter(None, [label])]))):
             raise UserError(f"{file.path} has a header but no rows.")
         table, classes = pd.concat(parts), label if export.description["classes"] else None
-        rows = cut(table, file, (site, recording, time, classes), read["window"])
+        rows = cut(table, file, (site, group, recording, time, classes), read["window"])
         named = {"first_row": table.index[rows[:, 0]], "last_row": table.index[rows[:, -1]]}
         named |= {
             name: table[name].to_numpy()[rows[:, 0]] for name in [*carried, *filter(None, [time])]
@@ -120,20 +121,28 @@ def cut(
 ) -> np.ndarray:
     """Returns the positions [windows, length] of rows, given the columns that end a window.
 
-    `roles` are the columns of the domain, the recording, the time and the class, or None.
+    `roles` are the columns of the domain, the group, the recording, the time and the class.
     """
-    domain, recording, time, label = roles
-    sites, recordings, classes = (
+    domain, group, recording, time, label = roles
+    sites, groups, recordings, classes = (
         pd.factorize(pd.Series(names.texts(table[name])).str.casefold())[0]
         if name
         else np.zeros(len(table), int)
-        for name in (domain, recording, label)
+        for name in (domain, group, recording, label)
     )
     seconds = _seconds(table[time], file.options) if time else np.arange(len(table), dtype=float)
-    order = np.lexsort((seconds, recordings, sites))
+    order = np.lexsort((seconds, recordings, groups, sites))
     steps = pd.Series(np.diff(seconds[order], prepend=np.nan))
-    new = np.any([np.diff(codes[order], prepend=-1) != 0 for codes in (sites, recordings)], axis=0)
+    new = np.any(
+        [np.diff(codes[order], prepend=-1) != 0 for codes in (sites, groups, recordings)], axis=0
+    )
     if time:
+        # Sorting would interleave them. A coarse clock repeats its times in the file too.
+        if (steps[~new] == 0).mean() > 0.25 + np.mean(np.diff(seconds) == 0):
+            raise UserError(
+                f"In {file.path}, time starts again within a recording. Give each recording a "
+                "name of its own, or pass the group_column that tells them apart."
+            )
         usual = (
             steps.where(~new & (steps > 0))
             .groupby(sites[order])

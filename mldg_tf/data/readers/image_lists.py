@@ -1,5 +1,6 @@
 """Images that a file lists: lines of `path label`, or a table of metadata beside them."""
 
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -15,7 +16,13 @@ from mldg_tf.data.options import ReadOptions
 from mldg_tf.data.readers import folders, tables
 from mldg_tf.errors import UserError, listing
 
-_SPLIT = re.compile(rf"(?i)[_.-]({'|'.join(folders.SPLIT_NAMES)})(_kfold)?$")
+_NOT_OF_A_DOMAIN = {*folders.SPLIT_NAMES, "kfold", "list", "split", "labels", "images"}
+
+
+def _domain_of(name: str) -> str:
+    return "_".join(
+        word for word in re.split(r"[_. -]+", name) if word.lower() not in _NOT_OF_A_DOMAIN
+    )
 
 
 def _entry(line: str) -> tuple[str, str] | None:
@@ -45,11 +52,11 @@ def read_lists(source: Path, options: ReadOptions) -> Dataset:
             if line.strip() and not (entry := _entry(line)):
                 raise UserError(f"Line {number} of {path} is not an image's path and then a label.")
             if line.strip() and entry:
-                entries.append((*entry, _SPLIT.sub("", path.stem)))
+                entries.append((*entry, _domain_of(path.stem)))
     table = pd.DataFrame(entries, columns=["path", "label", "list"]).drop_duplicates(
         ["path", "label"]
     )
-    named = {name.lower() for name in table["list"]} - folders.SPLIT_NAMES
+    named = {name.lower() for name in table["list"]} - {""}
     domains = (
         table["list"] if len(named) > 1 else [PurePosixPath(p).parts[0] for p in table["path"]]
     )
@@ -60,13 +67,19 @@ def read_lists(source: Path, options: ReadOptions) -> Dataset:
     return assemble(str(source), Images.at(list(table["path"]), root), labels, domains, options)
 
 
+def metadata_in(root: Path, options: ReadOptions) -> list[table_files.TableFile]:
+    """Returns the tables at the top of a folder that have the label column."""
+    label, found = options.label_column or "label", []
+    for path in sorted(root.glob("[!.~]*")):
+        with contextlib.suppress(UserError):  # Notes may lie there too.
+            if path.is_file() and table_files.is_table(path):
+                found.append(table_files.TableFile(path, [label], options))
+    return [file for file in found if file.index.find(label)]
+
+
 def read_with_metadata(root: Path, options: ReadOptions) -> Dataset:
     """Reads the one table at the top of a folder of images. Its column of paths is found."""
-    found = [p for p in sorted(root.glob("[!.~]*")) if p.is_file() and table_files.is_table(p)]
-    label = options.label_column or "label"
-    files = [
-        f for p in found if (f := table_files.TableFile(p, [label], options)).index.find(label)
-    ]
+    files, label = metadata_in(root, options), options.label_column
     if len(files) != 1:
         raise UserError(
             f"{root} needs one table with the column {label!r} beside its images, or give the "

@@ -30,6 +30,7 @@ def read(source: Source, options: ReadOptions) -> Dataset:
     table = _read_columns(file, features, reserved, [label, weight, time])
     domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
+    notes += file.notes
     if doubtful := sorted(name for name in {*domains} if name and name.lower() in gaps.ALWAYS):
         notes.append(
             f"{listing(doubtful)} counts as a domain. If it means unknown, clear those cells."
@@ -39,13 +40,13 @@ def read(source: Source, options: ReadOptions) -> Dataset:
     weights = Number().parse(table[weight], file.options) if weight else None
     groups = table[group] if group else None
     if image:
-        inputs: Kind = Images.listed(table[image], file.path.parent)
+        inputs: Kind = Images.listed(file.paths(table[image]), file.path.parent)
     elif recording:
         is_quantity = labels.typed(parsed, domains, options)[0].dtype != object
         rows = windows.cut(
             table,
             file,
-            (domain, recording, time, None if is_quantity else label),
+            (domain, group, recording, time, None if is_quantity else label),
             options.window or 0,
         )
         inputs = Windows.of(table, _channels(file, table[features]), rows, file.options)

@@ -7,9 +7,10 @@ from typing import Any
 import keras
 
 from mldg_tf import callbacks, progress
+from mldg_tf.errors import DivergedError
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.study.executors import Outcomes, local
-from mldg_tf.study.records import Job, Record
+from mldg_tf.study.records import Job, Outcome, Record
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 
@@ -30,7 +31,12 @@ class Watched:
 
     def _each(self, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
         for index, job in enumerate(jobs):
-            yield index, runner.score(job, *self.train(runner, job))
+            try:
+                yield index, runner.score(job, *self.train(runner, job))
+            except DivergedError as error:
+                if job.keep is None:  # No search chose it, so no other trial can take its place.
+                    raise
+                yield index, Outcome(Record(diverged=str(error)))
 
     def train(self, runner: Runner, job: Job) -> tuple[Trained, Record]:
         number, count = self._folds.index(job.held_out) + 1, len(self._folds)
