@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data.batching.examples import Rows, chunked, rows_by_name
-from mldg_tf.learners.base import Context, Learner, Settings
+from mldg_tf.learners.base import Context, Settings, Wrapping
 from mldg_tf.networks.adapting import moved
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.trained import Fitted
@@ -90,23 +90,15 @@ def _each_moved(x: Any, domains: np.ndarray, shape: tuple[int, ...], reference: 
 
 
 @dataclasses.dataclass(frozen=True)
-class PerSite(Learner):
+class PerSite(Wrapping):
     """A learner that sees every site moved by that site's own statistics."""
 
-    learner: Learner
     view: str
     settings: Settings = dataclasses.field(default_factory=dict)
 
     @property
     def identity(self) -> Any:
         return [self.view, self.learner.identity, dict(self.learner.settings)]
-
-    @property
-    def key(self) -> str:
-        return self.learner.key
-
-    def default_settings(self, learning_rate: float) -> dict[str, Any]:
-        return self.learner.default_settings(learning_rate)
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         train, shape, reference = sources.train, sources.shape, reference_of(sources, self.view)

@@ -129,3 +129,17 @@ class Learner(abc.ABC):
 
     def check(self, recipe: Recipe, regression: bool, sources: Sequence[Sequence[str]]) -> None:  # noqa: B027
         """Refuses, before any slow work, a task or any fold's sources that it does not suit."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapping(Learner):
+    """Changes what another `learner` is fed. It has that one's settings and compiled steps."""
+
+    learner: Learner
+
+    @property
+    def key(self) -> str:
+        return self.learner.key
+
+    def default_settings(self, learning_rate: float) -> dict[str, Any]:
+        return self.learner.default_settings(learning_rate)

@@ -12,7 +12,7 @@ from scipy import special
 from mldg_tf import seeds
 from mldg_tf.data.batching.examples import Rows
 from mldg_tf.learners import series
-from mldg_tf.learners.base import Context, Learner, Settings
+from mldg_tf.learners.base import Context, Settings, Wrapping
 from mldg_tf.learners.methods import Method
 from mldg_tf.learners.stock.base import Problem, Step, Steps
 from mldg_tf.networks.fitted import Piecewise, UnitLength, Widening
@@ -28,7 +28,7 @@ _MOST_STEPS = 6_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Prepared(Learner):
+class Prepared(Wrapping):
     """Feeds `learner` each feature's `ranks` as normal scores, and examples of `unit` length.
 
     A series is first described by a vector, if `describe` names a way in `series`.
@@ -36,7 +36,6 @@ class Prepared(Learner):
     steps.
     """
 
-    learner: Learner
     ranks: bool = False
     unit: bool = False
     noise: float = 0.0
@@ -53,13 +52,6 @@ class Prepared(Learner):
             self.noise,
             self.describe,
         ]
-
-    @property
-    def key(self) -> str:
-        return self.learner.key
-
-    def default_settings(self, learning_rate: float) -> dict[str, Any]:
-        return self.learner.default_settings(learning_rate)
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         steps: list[Step] = []

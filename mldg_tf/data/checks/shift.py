@@ -51,6 +51,14 @@ def _of_others(lows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(np.where(lows == ordered[0], ordered[1], ordered[0]), lows.index)
 
 
+def _moments(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each column's count of known values (at least 1), their mean and their deviation."""
+    rows, gaps, _, _, total, squares = sums
+    known = np.maximum(rows - gaps, 1)
+    mean = total / known
+    return known, mean, np.sqrt(np.maximum(squares / known - mean**2, 0))
+
+
 class Watch:
     """Adds up what requests hold, by domain. `profile` has each column's `reliance` too."""
 
@@ -82,10 +90,8 @@ class Watch:
 
     def widened(self, profile: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, float]]:
         """Returns the profile as if this input had been a source too, so that its like passes."""
-        (rows, gaps, new, _, total, squares), usual = self._total(), self._usual
-        known = np.maximum(rows - gaps, 1)
-        mean = total / known
-        spread = np.sqrt(np.maximum(squares / known - mean**2, 0))
+        sums, usual = self._total(), self._usual
+        (rows, gaps, new, *_), (known, mean, spread) = sums, _moments(sums)
         wider = {
             "low": np.fmin(usual["low"], np.floor(10 * (mean - 3 * spread)) / 10),
             "high": np.fmax(usual["high"], np.ceil(10 * (mean + 3 * spread)) / 10),
@@ -122,10 +128,8 @@ class Watch:
                 )
 
     def _faults(self, sums: np.ndarray) -> dict[str, np.ndarray]:
-        (rows, gaps, new, far, total, squares), usual = sums, self._usual
-        known, number = np.maximum(rows - gaps, 1), self._is["number"]
-        enough, mean = known >= _ENOUGH_ROWS, total / known
-        spread = np.sqrt(np.maximum(squares / known - mean**2, 0))
+        (rows, gaps, new, far, *_), (known, mean, spread) = sums, _moments(sums)
+        usual, number, enough = self._usual, self._is["number"], known >= _ENOUGH_ROWS
         # Where the sources differ among themselves, as in their altitude, a new site may too.
         unusual, share = enough & (usual["new"] < 0.25), new / known
         apart = np.fmax(usual["low"] - mean, mean - usual["high"]) > np.maximum(0.5, spread / 2)
