@@ -85,10 +85,12 @@ def _cartpole(_: Path) -> None:
 
 def _features(scratch: Path) -> None:
     cases.write_images(images := scratch / "images", cases.FEATURE_IMAGES, side=227)
-    print("\nfeatures: a step is one image.")
-    _floor(cases.DINOV2_FLOPS)
-    makers = {"mldg": ("features.ours", images), "transformers": ("features.peer", images)}
-    _print(timing.race(makers, _REPEATS.value), cases.FEATURE_IMAGES)
+    for precision in ("bfloat16", "float32"):
+        print(f"\nfeatures in {precision}: a step is one image.")
+        makers = {"mldg": "features.ours", "transformers": "features.peer"}
+        calls = {name: (maker, images, precision) for name, maker in makers.items()}
+        _print(timing.race(calls, _REPEATS.value), cases.FEATURE_IMAGES)
+    _floor(cases.SIGLIP_FLOPS)
 
 
 def _sweep(scratch: Path) -> None:

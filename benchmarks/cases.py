@@ -16,9 +16,9 @@ LENGTHS = (0.5, 1.0, 2.0, 3.0, 4.0, 4.5)
 META_TEST, HORIZON, POLICY_UNITS = 2, 200, 50
 EPISODES = (16, 4)  # In each domain. The experiments use the first.
 
-FEATURE_IMAGES = 64
-# Twelve blocks of width 384 over 257 tokens, and 256 patches of 588 values.
-DINOV2_FLOPS = 2 * 384 * (12 * 257 * (12 * 384 + 2 * 257) + 256 * 588)
+FEATURE_IMAGES = 16
+# Twelve blocks of width 768 over 196 patches of 768 values, and the pooling's keys and values.
+SIGLIP_FLOPS = 2 * 768 * 196 * (12 * (12 * 768 + 2 * 196) + 3 * 768)
 
 
 @dataclasses.dataclass(frozen=True)

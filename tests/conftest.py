@@ -2,6 +2,8 @@ import hypothesis
 import keras
 import pytest
 
+from tests import samples
+
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
@@ -41,3 +43,18 @@ def tiny_backbones(tmp_path_factory):
         backbone.save_to_preset(root / name)
         keras_hub.layers.ImageConverter(scale=1 / 128, offset=-1.0).save_to_preset(root / name)
     return {name: str(root / name) for name in backbones}
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A preset folder of a BERT with random weights, which knows the words of `samples.reviews`."""
+    import keras_hub
+
+    folder = tmp_path_factory.mktemp("bert")
+    keras.utils.set_random_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *samples.WORDS]
+    keras_hub.models.BertBackbone(len(words), 1, 2, 16, 16, max_sequence_length=24).save_to_preset(
+        folder
+    )
+    keras_hub.models.BertTokenizer(words, lowercase=True).save_to_preset(folder)
+    return str(folder)

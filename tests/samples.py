@@ -47,6 +47,16 @@ def table(domains=4, each=60):
     return frame.assign(kind=kinds, site=site, outcome=np.array(["low", "mid", "high"])[y])
 
 
+WORDS = ["good", "bad", "the", "cafe", "was", "very", "and", "food", "we", "had", "it", "is"]
+
+
+def reviews(each=40):
+    """Sentences in which one word gives the label."""
+    random, y = np.random.default_rng(0), np.arange(3 * each) % 2
+    texts = [" ".join([WORDS[k], *random.choice(WORDS[2:], random.integers(4, 9))]) for k in y]
+    return pd.DataFrame({"review": texts, "site": np.repeat(list("abc"), each), "outcome": y})
+
+
 TABLE_ROLES = {"label_column": "outcome", "domain_column": "site"}
 
 

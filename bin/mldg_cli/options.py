@@ -44,12 +44,12 @@ READING = (
     *("data_dir", "splits_dir", "label_column", "domain_column", "group_column", "input_columns"),
     *("drop_columns", "categorical_columns", "make_domains", "task", "letter_case", *TABLE_FILE),
     *("score_repeats", "unknown_labels", "weight_column", "sources"),
-    *("recording_column", "time_column", "window"),
+    *("recording_column", "time_column", "window", "text_columns", "text_encoder"),
 )
 RECIPE = (
     *("backbone", "tune", "image_size", "network", "keep_weights", "steps", "batch_size"),
     *("domains_per_batch", "metric", "class_weight", "validation_fraction", "optimizer"),
-    *("ensemble", "threshold"),
+    *("ensemble", "threshold", "precision"),
 )
 OUTPUT = ("output_dir", "overwrite")
 COMPARISON = ("methods", "seeds", "trials", "seed", "folds", "selection", *RECIPE, *OUTPUT)

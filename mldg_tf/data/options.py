@@ -33,6 +33,9 @@ class ReadOptions:
             not identifiers.
         drop_columns: Columns that are no inputs.
         categorical_columns: Columns to read as categories even if they hold numbers.
+        text_columns: Columns to read as free text, however short their texts are.
+        text_encoder: What reads free text: e5-small (the default), minilm, the keras-hub handle of
+            a BERT, or "none" for word statistics alone, which need no download.
         make_domains: "cluster" or "augment": training makes domains of its own from the sources.
             The data then needs none; any that it has are still what is held out and validated.
         task: "classification" or "regression". By default, regression if labels have fractions.
@@ -74,9 +77,12 @@ class ReadOptions:
     time_column: str | None = None
     window: int | None = None
     column_names: Sequence[str] = ()
+    text_columns: Sequence[str] = ()
+    text_encoder: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("input_columns", "drop_columns", "categorical_columns", "unknown_labels"):
+        lists = ("input_columns", "drop_columns", "categorical_columns", "text_columns")
+        for name in (*lists, "unknown_labels"):
             if isinstance(getattr(self, name), str | int | float):
                 object.__setattr__(self, name, [getattr(self, name)])
         if isinstance(self.column_names, str):

@@ -40,6 +40,8 @@ _COLUMN_CHOICES = {
     "input_columns",
     "drop_columns",
     "categorical_columns",
+    "text_columns",
+    "text_encoder",
 }
 _COLUMNS = _ROLES | _COLUMN_CHOICES | {"image_column"}
 _TABLES = _COLUMNS | {"weight_column", "recording_column", "time_column", "window"}

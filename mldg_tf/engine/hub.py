@@ -7,7 +7,7 @@ import keras
 from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 
-_TRANSFORMER_BLOCKS = ("DINOV2Layer", "DINOV3Layer", "ViTEncoderBlock")
+_TRANSFORMER_BLOCKS = ("DINOV2Layer", "DINOV3Layer", "SigLIPEncoderLayer", "ViTEncoderBlock")
 _LAST_BLOCKS = 4
 
 
@@ -52,6 +52,12 @@ def _class_token_after(block: keras.Layer, tokens: keras.KerasTensor) -> keras.K
 
 def has_attention(model: keras.Model) -> bool:
     return any(type(layer).__name__ in _TRANSFORMER_BLOCKS for layer in layers_of(model))
+
+
+def plain_mlps(model: keras.Model) -> list[keras.Layer]:
+    """Returns the layers that are `fc1`, with a GELU for its `activation`, and then `fc2`."""
+    mlps = (a for a in layers_of(model) if type(a).__name__ in ("DINOV2MLP", "SigLIPMLP"))
+    return [layer for layer in mlps if layer.activation in ("gelu", "gelu_approximate")]
 
 
 def set_trainable(backbone: keras.Model, tune: str) -> None:

@@ -32,6 +32,25 @@ _MOST_FOR_ESTIMATES = 100_000
 
 def portfolio(sources: Sources, recipe: Recipe, settings: Settings) -> dict[str, Learner]:
     """Returns the candidates that suit these sources. `settings` are the networks'."""
+    if "sentences" not in sources.views:
+        return _candidates(sources, recipe, settings)
+    # Where the two views share no feature, there is only text, and an encoder's outputs are tame.
+    alone = sum(map(len, sources.views.values())) == sources.shape[0]
+    found = _candidates(dataclasses.replace(sources, tame=alone), recipe, settings)
+    found |= {"linear-stronger": Linear({"penalty": 2000})}
+    return {name: _on("sentences", learner) for name, learner in found.items()} | {
+        "linear-words": _on("words", Linear()),
+        "linear-both": Linear({"penalty": 200}),
+    }
+
+
+def _on(view: str, learner: Learner) -> Learner:
+    return dataclasses.replace(
+        learner if isinstance(learner, Prepared) else Prepared(learner), view=view
+    )
+
+
+def _candidates(sources: Sources, recipe: Recipe, settings: Settings) -> dict[str, Learner]:
     erm, mldg = Method(ERM, settings=settings), Method(MLDG, settings=settings)
     found: dict[str, Learner] = {
         blending.CONSTANT: Constant(),

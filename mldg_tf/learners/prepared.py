@@ -15,7 +15,7 @@ from mldg_tf.learners import series
 from mldg_tf.learners.base import Context, Settings, Wrapping
 from mldg_tf.learners.methods import Method
 from mldg_tf.learners.stock.base import Problem, Step, Steps
-from mldg_tf.networks.fitted import Piecewise, UnitLength, Widening
+from mldg_tf.networks.fitted import Piecewise, Selecting, UnitLength, Widening
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.trained import Fitted
 
@@ -32,6 +32,7 @@ class Prepared(Wrapping):
     """Feeds `learner` each feature's `ranks` as normal scores, and examples of `unit` length.
 
     A series is first described by a vector, if `describe` names a way in `series`.
+    With a `view`, only that one of the sources' views is used.
     `noise` is the deviation of what is added to every training batch, which then needs twice the
     steps.
     """
@@ -40,6 +41,7 @@ class Prepared(Wrapping):
     unit: bool = False
     noise: float = 0.0
     describe: str | None = None
+    view: str | None = None
     settings: Settings = dataclasses.field(default_factory=dict)
 
     @property
@@ -51,10 +53,13 @@ class Prepared(Wrapping):
             self.unit,
             self.noise,
             self.describe,
+            *filter(None, [self.view]),
         ]
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         steps: list[Step] = []
+        if self.view in sources.views:
+            steps.append((Selecting, {"indices": sources.views[self.view].astype(np.int32)}))
         if self.describe:
             steps.append(series.BY_NAME[self.describe](*sources.shape))
         if self.ranks:

@@ -8,19 +8,24 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from mldg_tf.engine import hub
 from mldg_tf.errors import UserError, listing
-from mldg_tf.networks import alexnet
+from mldg_tf.networks import alexnet, siglip
 from mldg_tf.networks.augmentation import Augmentation, TokenSampling
+from mldg_tf.networks.pixels import Framing
 
 HANDLES = {
+    "siglip": "hf://google/siglip-base-patch16-224",
     "dinov2-small": "hf://facebook/dinov2-small",
+    "dinov2-base": "hf://facebook/dinov2-base",
     "resnet18": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
 }
 IMAGE_SIZE = 224
 _TOKEN_SHARE = 0.5
+_PREPROCESSOR = "preprocessor_config.json"
 
 
 def is_alexnet(name: str) -> bool:
@@ -31,7 +36,7 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
     """Returns a model from RGB values (0 to 255) to features.
 
     A convolutional backbone gives the mean over positions; a transformer gives its class token,
-    if it has one, and its mean patch token.
+    if it has one, and its mean patch token. SigLIP gives its own pooled output.
 
     Args:
         name: A key of `HANDLES`, any keras-hub handle or preset folder, "alexnet", or its file.
@@ -56,6 +61,8 @@ def trunk(name: str, image_size: int, tune: str = "none") -> keras.Model:
         special = hub.special_tokens(backbone)
         patches = keras.layers.GlobalAveragePooling1D()(outputs[:, special:])
         features = keras.layers.Concatenate()([outputs[:, 0], patches]) if special else patches
+    elif len(getattr(outputs, "shape", ())) == 2:
+        features = outputs
     else:
         raise UserError(f"Backbone {name!r} gives neither a feature map nor tokens.")
     model = keras.Model(pixels, features, name="trunk")
@@ -87,10 +94,25 @@ def parts(name: str, image_size: int, tune: str) -> tuple[keras.Model | None, ke
     return None, keras.Sequential([keras.Input(whole.input.shape[1:]), Augmentation(), whole])
 
 
+def framing(name: str, image_size: int) -> Framing:
+    """Returns how a checkpoint of transformers resizes images. Others take them whole."""
+    name = os.path.expanduser(name)
+    config = {} if is_alexnet(name) else _config(HANDLES.get(name, name), _PREPROCESSOR)
+    method = "bicubic" if config.get("resample") == Image.Resampling.BICUBIC else "bilinear"
+    if not config.get("do_center_crop") or "shortest_edge" not in config["size"]:
+        return Framing(image_size, method)
+    return Framing(
+        image_size, method, config["crop_size"]["height"] / config["size"]["shortest_edge"]
+    )
+
+
 def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, Any]:
     import keras_hub
 
     try:
+        if (config := _config(handle, "config.json")).get("model_type") == "siglip":
+            weights = _file(handle, "model.safetensors")
+            return siglip.load(config, weights, shape[0]), *_transformers_scaling(handle)
         backbone = keras_hub.models.Backbone.from_preset(handle, image_shape=shape)
         converter = keras_hub.layers.ImageConverter.from_preset(handle)
         if converter is None:
@@ -110,13 +132,24 @@ def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, A
 
 def _transformers_scaling(handle: str) -> tuple[list[float], list[float]]:
     """Reads the pixel scaling of a transformers checkpoint, which keras-hub does not convert."""
-    import huggingface_hub
-
-    name = "preprocessor_config.json"
-    if handle.startswith("hf://"):
-        path = Path(huggingface_hub.hf_hub_download(handle.removeprefix("hf://"), name))
-    else:
-        path = Path(handle, name)
-    config = json.loads(path.read_text())
+    config = _config(handle, _PREPROCESSOR)
     mean, deviation = np.array(config["image_mean"]), np.array(config["image_std"])
     return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
+
+
+def _file(handle: str, name: str) -> Path:
+    import huggingface_hub
+
+    if handle.startswith("hf://"):
+        return Path(huggingface_hub.hf_hub_download(handle.removeprefix("hf://"), name))
+    return Path(handle, name)
+
+
+def _config(handle: str, name: str) -> dict[str, Any]:
+    """Returns one of a checkpoint's JSON files, or nothing if it has none of that name."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return json.loads(_file(handle, name).read_text())
+    except (EntryNotFoundError, FileNotFoundError):
+        return {}

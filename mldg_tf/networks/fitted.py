@@ -130,3 +130,12 @@ class Widening(ArrayLayer):
     @staticmethod
     def apply(x: tf.Tensor, zeros: Any = None, **_: Any) -> tf.Tensor:
         return tf.pad(x, [[0, 0], [0, zeros.shape[0]]])
+
+
+@keras.saving.register_keras_serializable(package="mldg_tf")
+class Selecting(ArrayLayer):
+    """Keeps the features at `indices`."""
+
+    @staticmethod
+    def apply(x: tf.Tensor, indices: Any = None, **_: Any) -> tf.Tensor:
+        return tf.gather(x, indices, axis=1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import inspect
 import sys
 import types
@@ -68,3 +69,10 @@ def _parts(value: Any) -> list[Any]:
     if is_setting or dataclasses.is_dataclass(value):
         return [type(value), getattr(value, "__dict__", None)]
     return []
+
+
+def weights_digest(network: keras.Layer) -> bytes:
+    digest = hashlib.sha256()
+    for weight in network.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.digest()

@@ -1,5 +1,7 @@
 """From pixels of any size, or from a file's bytes, to what an image network takes."""
 
+import dataclasses
+
 import tensorflow as tf
 
 _JPEG_OR_PNG = r"^(\xff\xd8\xff|\x89PNG)"
@@ -17,16 +19,45 @@ _UNFAITHFUL = {
     "has 16 bits per channel": r"^\x89PNG.{20}\x10",
     "is CMYK": r"^\xff\xd8.*\xff[\xc0-\xc2]\x00\x14\x08.{4}\x04",
 }
+_KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
 
 
-def resize(pixels: tf.Tensor, size: int) -> tf.Tensor:
-    """Maps RGB values [..., H, W, 3] from 0 to 255 to float16 [..., size, size, 3].
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How an image becomes a square of `size`.
 
-    float16 is what the cache stores: half the space, with room for 12-bit scans. Rounding here
-    gives an export the very numbers that training saw.
+    With a `crop`, the square is central and spans that share of the shorter side. Without one,
+    the whole image is squeezed into it.
     """
-    resized = tf.image.resize(tf.cast(pixels, tf.float32), [size, size], antialias=True)
-    return tf.cast(resized, tf.float16)
+
+    size: int
+    method: str = "bilinear"
+    crop: float | None = None
+
+    @property
+    def key(self) -> tuple[int, str | None]:
+        """Its part of a cache key."""
+        return self.size, None if self == Framing(self.size) else f"{self.method} {self.crop}"
+
+    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Maps RGB values [N, H, W, 3] from 0 to 255 to float16 [N, size, size, 3].
+
+        float16 is what the cache stores: half the space, with room for 12-bit scans. Rounding here
+        gives an export the very numbers that training saw.
+        """
+        sides = tf.cast(tf.shape(pixels)[1:3], tf.float32)
+        kept = sides if self.crop is None else tf.fill([2], self.crop * tf.reduce_min(sides))
+        scale = self.size / kept
+        # Resizing first and cropping then would make a long strip huge.
+        framed = tf.raw_ops.ScaleAndTranslate(
+            images=tf.cast(pixels, tf.float32),
+            size=[self.size, self.size],
+            scale=scale,
+            translation=scale * (kept - sides) / 2,
+            kernel_type=_KERNELS[self.method],
+        )
+        square = tf.ensure_shape(framed, [None, self.size, self.size, 3])
+        return tf.cast(tf.clip_by_value(square, 0, 255), tf.float16)
 
 
 def on_white(rgba: tf.Tensor) -> tf.Tensor:

@@ -118,7 +118,8 @@ class Preparation:
         if how := dataset.options.make_domains:
             examples = made_domains.made(examples, how, seed)
         tame = dataset.kind.has_pixels
-        return Sources(names, examples, None, task, encoder.shape, features, tame), encoder
+        sources = Sources(names, examples, None, task, encoder.shape, features, tame, encoder.views)
+        return sources, encoder
 
     def view(self, encoder: Encoder, rows: np.ndarray) -> Any:
         """Returns the encoded rows: an array if that is small, and otherwise fetched on demand."""

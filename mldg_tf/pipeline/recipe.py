@@ -14,6 +14,7 @@ MOST_IMAGE_SIZE = 1024
 MOST_MEMBERS = 32
 MOST_BATCH_SIZE = 2**20
 _MOST_ADAPTED_CLASSES = 500
+_TUNED = "dinov2-small"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +22,13 @@ class Recipe:
     """Keyword arguments of `mldg_tf.train` and `mldg_tf.compare`, and flags of the binaries.
 
     Attributes:
-        backbone: mlp, cnn, dinov2-small, resnet18, resnet50, alexnet or a keras-hub handle. By
-            default dinov2-small for images, mlp for tables and vectors, and cnn for other arrays.
+        backbone: mlp, cnn, siglip, dinov2-small, dinov2-base, resnet18, resnet50, alexnet or a
+            keras-hub handle. By default it is siglip for images (dinov2-small with `tune`), mlp for
+            tables and vectors, and cnn for other arrays.
         tune: How much of a pretrained backbone trains: "none", "last" or "all".
         image_size: The side that images are resized to. By default 224, or 32 for mlp and cnn.
+        precision: "float32" or "bfloat16", in which a frozen backbone computes its features. By
+            default a transformer uses bfloat16 where the hardware has it.
         network: Your own network: a .keras file, which gets new weights, or in Python a
             function from the input shape and the number of outputs to a new model.
         keep_weights: Whether a .keras file's weights are kept, though they may know the target.
@@ -58,6 +62,7 @@ class Recipe:
     ensemble: int = 1
     threshold: float | None = None
     adaptable: bool = False
+    precision: str | None = None
     forward: bool = False  # Whether a fold trains only on the periods before it. `folds` sets it.
 
     def for_dataset(self, dataset: Dataset) -> "Recipe":
@@ -70,7 +75,10 @@ class Recipe:
         check_range(1, MOST_MEMBERS, ensemble=self.ensemble)
         is_images, backbone = dataset.kind.has_pixels, self.backbone
         if backbone is None and self.network is None:
-            backbone = dataset.suggested.get("backbone", dataset.kind.default_backbone)
+            usual = _TUNED if is_images and self.tune != "none" else dataset.kind.default_backbone
+            backbone = dataset.suggested.get("backbone", usual)
+        if self.precision is not None:
+            check_choice("`precision`", self.precision, ("float32", "bfloat16"))
         recipe = dataclasses.replace(
             self, backbone=backbone, metric=metrics.checked(self.metric, dataset.is_regression)
         )
@@ -86,6 +94,7 @@ class Recipe:
             "Give `backbone` or `network`, not both.": self.backbone and self.network,
             "`keep_weights` needs `network`.": self.keep_weights and not self.network,
             "`tune` needs a pretrained backbone.": self.tune != "none" and not recipe.pretrained,
+            "`precision` is for a pretrained backbone.": self.precision and not recipe.pretrained,
             "`class_weight` is for classification.": self.class_weight and dataset.is_regression,
             "`adaptable` needs a frozen backbone, so it takes no `tune`.": self.adaptable
             and self.tune != "none",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Sources:
     shape: tuple[int, ...]
     features: Examples | None = None
     tame: bool = False
+    views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # The encoder's.
 
     @functools.cached_property
     def domains_trained_on(self) -> int:

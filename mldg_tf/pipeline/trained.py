@@ -12,6 +12,7 @@ import numpy as np
 
 from mldg_tf.data.batching.examples import Rows
 from mldg_tf.data.kinds.base import Encoder, Kind
+from mldg_tf.networks.pixels import Framing
 from mldg_tf.pipeline.task import Task
 
 
@@ -50,6 +51,7 @@ class Trained:
     members: Sequence[Fitted]
     task: Task
     adaptation: Any = None  # What `adaptation/` has learned for it, if that was asked for.
+    framing: Framing | None = None
 
     def answer(self, stored: Kind, rows: np.ndarray) -> np.ndarray:
         """Returns probabilities or values, for inputs that have been through the trunk."""
@@ -85,7 +87,9 @@ class Trained:
 
     def description(self) -> dict[str, Any]:
         """Returns what a reader of its export needs."""
-        own = {"inputs": self.kind.name, "input_shape": self.input_shape}
+        own: dict[str, Any] = {"inputs": self.kind.name, "input_shape": self.input_shape}
+        if self.framing:
+            own["framing"] = dataclasses.asdict(self.framing)
         return {
             **own,
             "classes": self.task.classes,

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from mldg_tf.data import kinds, reading
 from mldg_tf.data.dataset import Dataset
+from mldg_tf.data.kinds.base import Contract
 from mldg_tf.networks import saving
 from mldg_tf.pipeline.task import Task
 from mldg_tf.pipeline.trained import Trained
@@ -47,12 +48,8 @@ def export(
         label = tf.gather(description["classes"], task.decide(outputs))
         return {"probabilities": outputs, "label": label}
 
-    signatures = {
-        name: _traced(*signature)
-        for name, signature in kinds.BY_NAME[description["inputs"]]
-        .signatures(answer, specs)
-        .items()
-    }
+    offered = kinds.BY_NAME[description["inputs"]].signatures(answer, specs, Contract(description))
+    signatures = {name: _traced(*signature) for name, signature in offered.items()}
     saving.save(model, signatures, description, path, extra)
 
 

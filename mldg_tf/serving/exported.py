@@ -48,6 +48,8 @@ class Exported(Description):
 
     def __init__(self, path: files.StrPath):
         super().__init__(path)
+        if any(column.get("encoder") for column in self.description.get("types", {}).values()):
+            import tensorflow_text  # noqa: F401  It has the tokenizer's operations.
         try:
             inspection.check_only_computes(self.path)
             self._module = tf.saved_model.load(str(self.path))

@@ -145,9 +145,9 @@ class Runner(Runs):
                 sources.calibrated(together),
             )
         curve = _mean_curve([member.curve for member in members])
-        trained = Trained(
-            type(self.dataset.kind), self.shape, self.start.trunk, encoder, members, task
-        )
+        kind, trunk = type(self.dataset.kind), self.start.trunk
+        framing = self.start.framing if kind.has_pixels else None
+        trained = Trained(kind, self.shape, trunk, encoder, members, task, framing=framing)
         if self.recipe.adaptable and not job.withheld:
             if rehearsal is None:
                 sources, _ = prepared = self.preparation.unsplit(names, job.seed, encoder=encoder)

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from mldg_tf import UserError, data
+from mldg_tf.networks.pixels import Framing
 from tests.samples import TESTDATA, blobs, table
 
 
@@ -122,7 +123,7 @@ class TinyStyles(tfds.core.GeneratorBasedBuilder):
 def test_tensorflow_datasets_by_config_or_feature(tmp_path):
     by_config = data.load("tiny_styles", data_dir=tmp_path)
     assert {name: len(rows) for name, rows in by_config.rows.items()} == {"ink": 8, "oil": 8}
-    white = next(by_config.inputs.pixels(4, 16)).mean(axis=(1, 2, 3)) > 128
+    white = next(by_config.inputs.pixels(Framing(4), 16)).mean(axis=(1, 2, 3)) > 128
     np.testing.assert_array_equal(by_config.labels == "dog", white)
     by_feature = data.load("tiny_styles/oil", data_dir=tmp_path, domain_column="studio")
     assert list(by_feature.rows) == ["s0", "s1", "s2"]

@@ -11,6 +11,7 @@ from PIL import Image
 
 import mldg_tf
 from mldg_tf.data.formats import images
+from mldg_tf.networks.pixels import Framing
 from tests import samples
 
 RGB = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 6, 3), np.uint8)).resize(
@@ -83,7 +84,9 @@ def test_one_prediction_through_every_interface(run):
     rows = pd.read_csv(run / "out.csv").set_index("file")
     assert "not an image" in rows.loc[str(run / "in/=junk.png"), "error"]
     for name, data in FILES.items():
-        expected = np.asarray(trained(images.read_pixels(data, name, 16)[None].astype("float32")))
+        expected = np.asarray(
+            trained(images.read_pixels(data, name, Framing(16))[None].astype("float32"))
+        )
         assert 0.01 < expected.max() < 0.9999, "a saturated answer would hide a difference"
         pixels = tf.constant(images.decode(data, name)[None], tf.float32)
         found = [served.signatures["pixels"](pixels=pixels)["probabilities"]]

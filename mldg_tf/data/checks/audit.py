@@ -156,8 +156,8 @@ def _features(dataset: Dataset) -> Iterator[str]:
             f"The label is a weighted sum of these features: {listing(map(repr, parts))}. If they "
             "are not known at prediction time, put them in drop_columns."
         )
-    texts = table.select_dtypes("category")
-    if wide := [name for name in texts if len(texts[name].cat.categories) > MOST_CATEGORIES]:
+    named = [n for n, c in getattr(dataset.kind, "types", {}).items() if c.trait == "category"]
+    if wide := [name for name in named if len(table[name].cat.categories) > MOST_CATEGORIES]:
         yield f"Only the {MOST_CATEGORIES:,} commonest values are used of: {listing(wide)}."
     yield from _by_site(table, dataset.domains[rows])
 

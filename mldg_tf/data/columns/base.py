@@ -21,7 +21,7 @@ class Column(abc.ABC):
     """
 
     key: ClassVar[str]  # Its name in stored files.
-    # For the check of new input: "number", "time" (new values are normal) or "category".
+    # For the check of new input: "number", "time" (new values are normal), "category" or "prose".
     trait: ClassVar[str] = "number"
     dtype: str = "string"  # Of its input in an export.
 

@@ -15,7 +15,6 @@ from mldg_tf.data.columns.base import Column
 from mldg_tf.data.options import ReadOptions
 
 MOST_CATEGORIES = 5_000  # Of one column. Rarer ones are treated as unseen.
-_HASHES = 2**53  # JSON holds these exactly.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Category(Column):
         ) is not None:
             aliases |= dict.fromkeys(markers, gap)
         known = aliases | slots
-        hashes = self._hashed(tf.constant(list(known), tf.string)).numpy()
+        hashes = text.hashed(tf.constant(list(known), tf.string)).numpy()
         order = np.argsort(hashes)
         indices = np.array(list(known.values()), int)[order].tolist()
         return dataclasses.replace(
@@ -74,16 +73,12 @@ class Category(Column):
     def argument(self, values: Any) -> np.ndarray:
         return np.asarray(values, object)
 
-    @staticmethod
-    def _hashed(keys: tf.Tensor) -> tf.Tensor:
-        return tf.strings.to_hash_bucket_fast(keys, _HASHES)
-
     def looked_up(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each text's index, or -1, and whether it is a gap."""
         different, index = tf.unique(texts)
         hashes, known = (
-            self._hashed(keys := self.keys(different)),
-            np.array([*self.hashes, _HASHES]),
+            text.hashed(keys := self.keys(different)),
+            np.array([*self.hashes, text.HASHES]),
         )
         at = tf.searchsorted(known, hashes)
         slots = tf.where(tf.gather(known, at) == hashes, tf.gather([*self.slots, -1], at), -1)

@@ -13,6 +13,7 @@ from mldg_tf.errors import UserError
 Reader = Callable[[tf.Tensor], tf.Tensor]
 GAP, WRONG = np.float64("nan"), np.float64("inf")
 SAMPLE = 5_000  # Distinct cells that decide a column's type.
+HASHES = 2**53  # JSON holds these exactly.
 replace, matches = tf.strings.regex_replace, tf.strings.regex_full_match
 
 
@@ -24,6 +25,10 @@ def trimmed(texts: tf.Tensor) -> tf.Tensor:
 
 def folded(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.lower(trimmed(texts), encoding="utf-8")
+
+
+def hashed(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(texts, HASHES)
 
 
 def among(texts: tf.Tensor, choices: Iterable[str]) -> tf.Tensor:

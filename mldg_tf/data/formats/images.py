@@ -55,18 +55,18 @@ def _deep_grey(image: Image.Image) -> np.ndarray:
 
 
 @functools.cache
-def _resizer(size: int, dtype: str) -> Callable[[np.ndarray], tf.Tensor]:
+def _resizer(framing: pixels.Framing, dtype: str) -> Callable[[np.ndarray], tf.Tensor]:
     spec = tf.TensorSpec([None, None, 3], dtype)
-    resize = tf.function(lambda image: pixels.resize(image, size), autograph=False)
+    resize = tf.function(lambda image: framing(image[None])[0], autograph=False)
     return resize.get_concrete_function(spec)
 
 
-def read_pixels(encoded: bytes, name: str, size: int) -> np.ndarray:
+def read_pixels(encoded: bytes, name: str, framing: pixels.Framing) -> np.ndarray:
     """Returns a file as the float16 square [size, size, 3] that networks take."""
     image = decode(encoded, name)
-    if image.shape[:2] == (size, size):
+    if image.shape[:2] == (framing.size,) * 2 and framing.crop is None:
         return image.astype(np.float16)
-    return _resizer(size, image.dtype.name)(tf.constant(image)).numpy()
+    return _resizer(framing, image.dtype.name)(tf.constant(image)).numpy()
 
 
 def in_chunks(work: Callable[[Any], Any], items: Sequence[Any], size: int) -> Iterator[list[Any]]:

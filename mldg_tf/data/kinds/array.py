@@ -70,7 +70,7 @@ class Array(Kind):
         return Encoder(layer, shape, apply, description=about)
 
     @staticmethod
-    def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
+    def signatures(answer: Any, specs: Any, export: Contract) -> dict[str, tuple[Any, Any]]:
         return {"serving_default": (answer, tf.TensorSpec(specs.shape, name="x"))}
 
     def requests(self, export: Contract) -> Iterator[Request]:

@@ -12,6 +12,7 @@ import pandas as pd
 import tensorflow as tf
 
 from mldg_tf.data.options import ReadOptions
+from mldg_tf.networks.pixels import Framing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Encoder:
 
     `apply` maps a `Kind` and some of its rows through the layer. `inputs` makes the raw inputs of
     a model, given their shape. `description` is what else a reader of the export needs.
+    `views` names sets of features that each describe an example whole.
     """
 
     layer: keras.Layer
@@ -27,6 +29,7 @@ class Encoder:
     apply: Callable[[Any, np.ndarray], np.ndarray]
     inputs: Callable[[tuple[int, ...]], Any] = lambda shape: keras.Input(shape, name="inputs")
     description: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +108,7 @@ class Kind(abc.ABC):
         """Returns the shape that a network would get if all examples were sources."""
         return self.shape(image_size)
 
-    def stored(self, digests: np.ndarray, image_size: int | None) -> "Kind":
+    def stored(self, digests: np.ndarray, framing: Framing) -> "Kind":
         """Returns the inputs after all work that no fold, seed or learner changes."""
         return self
 
@@ -115,7 +118,7 @@ class Kind(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
+    def signatures(answer: Any, specs: Any, export: Contract) -> dict[str, tuple[Any, Any]]:
         """Returns each signature's function and spec, given those of the model's `answer`."""
 
     @abc.abstractmethod

@@ -20,13 +20,15 @@ from mldg_tf.data.kinds.array import Array
 from mldg_tf.data.kinds.base import Contract, Kind, Request
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, wrong_source
-from mldg_tf.networks import pixels
+from mldg_tf.networks.pixels import Framing, decode
+
+_SQUARES = "squares"
 
 
 class Images(Kind):
     """Each image has a name, and a function that gives its bytes."""
 
-    name, default_backbone = "images", "dinov2-small"
+    name, default_backbone = "images", "siglip"
     on_disk = has_pixels = True
 
     def __init__(self, names: Sequence[str], readers: Sequence[Callable[[], bytes]]):
@@ -69,56 +71,58 @@ class Images(Kind):
     def shape(self, image_size: int | None) -> tuple[int, ...]:
         return image_size or 0, image_size or 0, 3
 
-    def pixels(self, size: int, chunk: int, start: int = 0) -> Iterator[np.ndarray]:
+    def pixels(self, framing: Framing, chunk: int, start: int = 0) -> Iterator[np.ndarray]:
         """Yields the images from `start` on, decoded and resized, `chunk` at a time."""
 
         def read(row: int) -> np.ndarray:
-            return images.read_pixels(self.readers[row](), self.names[row], size)
+            return images.read_pixels(self.readers[row](), self.names[row], framing)
 
         return map(np.stack, images.in_chunks(read, range(start, len(self)), chunk))
 
-    def stored(self, digests: np.ndarray, image_size: int | None) -> Array:
-        key, shape = files.fingerprint(digests.tobytes(), image_size, None), self.shape(image_size)
-        read = functools.partial(self.pixels, shape[0], chunk_size(shape))
+    def stored(self, digests: np.ndarray, framing: Framing) -> Array:
+        key, shape = files.fingerprint(digests.tobytes(), *framing.key), self.shape(framing.size)
+        read = functools.partial(self.pixels, framing, chunk_size(shape))
         return Array(
             cache.array(key, (len(self), *shape), "float16", read, "Reading images"), tame=True
         )
 
     @staticmethod
-    def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
-        size = specs.shape[1]
+    def signatures(answer: Any, specs: Any, export: Contract) -> dict[str, tuple[Any, Any]]:
+        framing = _framing(export)
 
         def from_bytes(files: tf.Tensor) -> dict[str, tf.Tensor]:
             squares = tf.map_fn(
-                lambda encoded: pixels.resize(pixels.decode(encoded), size),
+                lambda encoded: framing(decode(encoded)[None])[0],
                 files,
-                fn_output_signature=tf.TensorSpec([size, size, 3], tf.float16),
+                fn_output_signature=tf.TensorSpec(specs.shape[1:], tf.float16),
             )
             return answer(tf.cast(squares, tf.float32))
 
         def from_pixels(values: tf.Tensor) -> dict[str, tf.Tensor]:
-            return answer(tf.cast(pixels.resize(values, size), tf.float32))
+            return answer(tf.cast(framing(values), tf.float32))
 
         return {
             "serving_default": (from_bytes, tf.TensorSpec([None], tf.string, "images")),
             "pixels": (from_pixels, tf.TensorSpec([None, None, None, 3], name="pixels")),
+            _SQUARES: (answer, tf.TensorSpec(specs.shape, name="pixels")),
         }
 
     def requests(self, export: Contract) -> Iterator[Request]:
-        shape = export.description["input_shape"]
+        shape, framing = export.description["input_shape"], _framing(export)
+        # `pixels` leaves a square of the right size as it is, unless it crops.
+        signature = "pixels" if framing.crop is None else _SQUARES
 
         def read(row: int) -> tuple[str, np.ndarray, str]:
             name = self.names[row]
             try:
-                return name, images.read_pixels(self.readers[row](), name, shape[0]), ""
+                return name, images.read_pixels(self.readers[row](), name, framing), ""
             except images.UnreadableImageError as error:
                 return name, np.zeros(shape, np.float16), str(error)
 
         for chunk in images.in_chunks(read, range(len(self)), chunk_size(export.chunk_shape)):
             paths, squares, errors = zip(*chunk, strict=True)
-            yield Request(
-                {"pixels": np.array(squares, np.float32)}, "pixels", {"file": paths}, errors
-            )
+            arguments = {"pixels": np.array(squares, np.float32)}
+            yield Request(arguments, signature, {"file": paths}, errors)
 
     @staticmethod
     def requests_at(source: Any, export: Contract, options: ReadOptions) -> Iterator[Request]:
@@ -140,6 +144,11 @@ class Images(Kind):
                 dataclasses.replace(r, names={**r.names, **ids.to_dict("list")}) for ids, r in parts
             )
         return Images.matching(source).requests(export)
+
+
+def _framing(export: Contract) -> Framing:
+    about = export.description
+    return Framing(**about.get("framing", {"size": about["input_shape"][0]}))
 
 
 def _read_file(root: Path, path: str) -> bytes:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mldg_tf.data import names
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.data.columns import Category, Column, Date, Number, format1
+from mldg_tf.data.columns import Category, Column, Date, Number, Prose, format1
 from mldg_tf.data.columns.encoder import ColumnEncoder, input_names
 from mldg_tf.data.formats import site_files
 from mldg_tf.data.kinds.base import Contract, Encoder, Gauge, Kind, Request
@@ -71,19 +71,21 @@ class Table(Kind):
         if not (width := len(layer.owners())):
             raise UserError(
                 f"No column is left to learn from: {listing(map(repr, self.values))} hold row "
-                "numbers, keys, names or free text. To use one, list it in input_columns."
+                "numbers, keys or names. To use one, list it in input_columns or text_columns."
             )
 
         def apply(table: Table, at: np.ndarray) -> np.ndarray:
             frame = table.values.take(at)
             arguments = {n: tf.constant(fitted[n].argument(frame[c])) for n, c in inputs.items()}
-            return layer.call(arguments).numpy()
+            return layer.encode(
+                arguments, lambda n: layer.prose()[n].vectors(frame[inputs[n]])
+            ).numpy()
 
         about = {"columns": inputs, "types": layer.types(), "features": width}
-        return Encoder(layer, (width,), apply, lambda _: layer.inputs(), about)
+        return Encoder(layer, (width,), apply, lambda _: layer.inputs(), about, layer.views())
 
     @staticmethod
-    def signatures(answer: Any, specs: Any) -> dict[str, tuple[Any, Any]]:
+    def signatures(answer: Any, specs: Any, export: Contract) -> dict[str, tuple[Any, Any]]:
         named = {name: tf.TensorSpec(s.shape, s.dtype, name) for name, s in specs.items()}
         return {"serving_default": (answer, named)}
 
@@ -119,7 +121,7 @@ class Table(Kind):
         )
         found = {name: file.find(column) for name, (column, _) in needed.items()}
         file.settle_decimal(
-            [found[n] for n, (_, kind) in needed.items() if not isinstance(kind, Category)]
+            [found[n] for n, (_, kind) in needed.items() if not isinstance(kind, Category | Prose)]
         )
         carried, domain = (
             file.id_columns(read),
@@ -151,7 +153,9 @@ class Table(Kind):
 
     @staticmethod
     def read_options(export: Contract) -> dict[str, Any]:
-        unused = dict.fromkeys(("input_columns", "drop_columns", "categorical_columns"), ())
+        unused = dict.fromkeys(
+            ("input_columns", "drop_columns", "categorical_columns", "text_columns"), ()
+        )
         return {**unused, "id_column": None, "column_types": dict(_columns(export).values())}
 
 

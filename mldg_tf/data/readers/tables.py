@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mldg_tf.data import columns, gaps, labels, names
-from mldg_tf.data.columns import Category, Column, Number
+from mldg_tf.data.columns import Category, Column, Number, Prose
 from mldg_tf.data.columns.identifiers import is_identifier
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.dataset import Dataset, assemble
@@ -120,7 +120,9 @@ def _features(file: TableFile, reserved: Collection[str]) -> list[str]:
 
 
 def _given_types(file: TableFile) -> dict[str, Column]:
-    return {file.find(name): kind for name, kind in (file.options.column_types or {}).items()}
+    options = file.options
+    given = dict.fromkeys(options.text_columns, Prose.asked_for(options))
+    return {file.find(n): kind for n, kind in {**given, **(options.column_types or {})}.items()}
 
 
 def _read_columns(
@@ -131,7 +133,9 @@ def _read_columns(
 ) -> pd.DataFrame:
     """Reads each column as numbers if all of it is plain ones, and else as it is written."""
     codes = {*map(file.find, file.options.categorical_columns)}
-    codes |= {name for name, kind in _given_types(file).items() if isinstance(kind, Category)}
+    codes |= {
+        name for name, kind in _given_types(file).items() if isinstance(kind, Category | Prose)
+    }
     file.settle_decimal({*features, *numeric} - codes - {None})
     written = {*reserved, *codes}
     while True:
@@ -172,10 +176,13 @@ def _typed(file: TableFile, cells: pd.DataFrame, domains: np.ndarray, notes: lis
     values = pd.DataFrame(parsed, cells.index, copy=False)
     if not (options.input_columns or options.column_types):
         numbers = pd.factorize(np.asarray(domains), use_na_sentinel=False)[0]
-        if found := [n for n in cells if n not in codes and is_identifier(values[n], numbers)]:
+        kept = codes | {name for name, column in types.items() if isinstance(column, Prose)}
+        if found := [n for n in cells if n not in kept and is_identifier(values[n], numbers)]:
             types = {name: column for name, column in types.items() if name not in found}
             notes.append(
-                f"Left out these columns, which hold row numbers, keys, names or free text: "
-                f"{listing(map(repr, found))}. To use one, list the inputs in input_columns."
+                f"Left out these columns, which hold row numbers, keys or names: "
+                f"{listing(map(repr, found))}. To use one, list the inputs in input_columns, "
+                "or read it as free text with text_columns."
             )
+    types = {name: column for name, column in types.items() if name in cells}
     return Table(values, types, cells[[n for n in cells if not is_plain(cells[n])]], options)

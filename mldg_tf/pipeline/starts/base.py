@@ -11,6 +11,7 @@ import numpy as np
 from mldg_tf.data.batching import sampling
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.kinds import Kind
+from mldg_tf.networks.pixels import Framing
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.task import Task
@@ -58,9 +59,14 @@ class Start(abc.ABC):
     def weights(self, network: keras.Model, sources: Sources, seed: int) -> list[np.ndarray]:
         """Returns the initial weights that a seed gives such a network."""
 
+    @property
+    def framing(self) -> Framing:
+        """How an image becomes the network's input."""
+        return Framing(self.recipe.image_size or 0)
+
     def stored(self, dataset: Dataset) -> Kind:
         """Returns the inputs after all work that no fold, seed or learner changes."""
-        return dataset.kind.stored(dataset.digests, self.recipe.image_size)
+        return dataset.kind.stored(dataset.digests, self.framing)
 
     def features(self, dataset: Dataset, stored: Kind) -> np.ndarray | None:
         """Returns what a pretrained network gives before it trains."""

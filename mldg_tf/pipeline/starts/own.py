@@ -12,7 +12,6 @@ from mldg_tf.data.dataset import Dataset
 from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError
 from mldg_tf.networks import identity, user
-from mldg_tf.pipeline import frozen
 from mldg_tf.pipeline.recipe import MOST_MEMBERS, Recipe
 from mldg_tf.pipeline.sources import Sources
 from mldg_tf.pipeline.starts.base import Defaults, Start, sized
@@ -28,7 +27,7 @@ class Own(Start):
         if (example := self._saved) is None:
             example, answers = self._example(dataset)
             parts = [
-                frozen.weights_digest(example),
+                identity.weights_digest(example),
                 identity.architecture(example),
                 answers.tobytes(),
             ]

@@ -10,7 +10,9 @@ import numpy as np
 from mldg_tf import files
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.kinds import Array, Kind
+from mldg_tf.engine import bfloat16
 from mldg_tf.networks import backbones
+from mldg_tf.networks.pixels import Framing
 from mldg_tf.pipeline import frozen
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.sources import Sources
@@ -34,13 +36,22 @@ class Pretrained(Start):
         if not recipe.pretrained:
             return None
         trunk, tuned = _parts(recipe := sized(recipe, dataset, backbones.IMAGE_SIZE))
+        precision = recipe.precision or bfloat16.best_precision(trunk if tuned is None else tuned)
+        recipe = dataclasses.replace(recipe, precision=precision)
         kind = FrozenTrunk if tuned is None else Tuned if trunk is None else TunedOnTokens
         return kind(recipe, trunk, tuned)
+
+    @functools.cached_property
+    def framing(self) -> Framing:
+        return backbones.framing(str(self.recipe.backbone), self.recipe.image_size or 0)
+
+    def _outputs(self, part: keras.Model, dataset: Dataset) -> np.ndarray:
+        return frozen.of_images(part, dataset, self.framing, str(self.recipe.precision))
 
     def stored(self, dataset: Dataset) -> Kind:
         if self.trunk is None:
             return super().stored(dataset)
-        return Array(frozen.of_images(self.trunk, dataset), tame=True)
+        return Array(self._outputs(self.trunk, dataset), tame=True)
 
 
 class FrozenTrunk(Pretrained, Small):
@@ -65,7 +76,7 @@ class Tuned(Pretrained):
         return [*self.tuned.get_weights(), *head]
 
     def features(self, dataset: Dataset, stored: Kind) -> np.ndarray:
-        return frozen.of_images(self.tuned.layers[-1], dataset)
+        return self._outputs(self.tuned.layers[-1], dataset)
 
 
 class TunedOnTokens(Tuned):
@@ -73,7 +84,9 @@ class TunedOnTokens(Tuned):
     defaults = dataclasses.replace(_LAST_STAGE, learning_rate=2e-5, warm_up=0.2, adapt="output")
 
     def features(self, dataset: Dataset, stored: Kind) -> np.ndarray:
-        key = files.fingerprint(dataset.digests.tobytes(), self.fingerprint)
+        key = files.fingerprint(
+            dataset.digests.tobytes(), self.fingerprint, self.framing.key, self.recipe.precision
+        )
         return frozen.of_tokens(self.tuned.layers[-1], stored.values, key)
 
 
