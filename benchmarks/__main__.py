@@ -1,5 +1,6 @@
-"""Times the product beside PyTorch peers, having checked that the exact ones compute our update."""
+"""Times the product beside JAX and PyTorch, having checked that they compute our update."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import os
@@ -9,15 +10,35 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from absl import app, flags
 
-from benchmarks import cases, timing
+from benchmarks import cases, ppo, timing
 
-_OURS = ("mldg", "mldg-measured", "mldg-gc", "mldg-gn", "first-order", "erm", "keras")
+_OURS = (
+    "mldg",
+    "mldg-measured",
+    "mldg-gc",
+    "mldg-gn",
+    "first-order",
+    "erm",
+    "keras",
+    "mldg-bfloat16",
+)
 _EXACT_PEERS = ("higher", "torch")
-_EVERYONE = (*_OURS, *_EXACT_PEERS, "domainbed")
+_EVERYONE = (*_OURS, "jax", *_EXACT_PEERS, "domainbed")
 _ON_A_SUITE = {"accuracy": "accuracy.report", "gain": "accuracy.against_erm"}
-_NAMES = (*cases.CASES, "cartpole", "features", "sweep", "jobs", "large", "scale", *_ON_A_SUITE)
+_NAMES = (
+    *cases.CASES,
+    "cartpole",
+    "ppo",
+    "features",
+    "sweep",
+    "jobs",
+    "large",
+    "scale",
+    *_ON_A_SUITE,
+)
 _CASES = flags.DEFINE_list("cases", list(_NAMES), "What to time.")
 _CONTENDERS = flags.DEFINE_list("contenders", list(_EVERYONE), "Who runs. mldg always does.")
 _REPEATS = flags.DEFINE_integer("repeats", 5, "Timed turns for each contender.", lower_bound=1)
@@ -42,6 +63,10 @@ _CARTPOLE_STEPS = 40
 _MANY_DOMAINS_STEPS = 3_000
 
 
+def _maker(name: str) -> str:
+    return f"{'ours' if name in _OURS else 'jax_peer' if name == 'jax' else 'peers'}.trainer"
+
+
 def _supervised(name: str) -> None:
     case, small = cases.CASES[name], dataclasses.replace(cases.CASES[name], per_domain=2)
     with timing.process() as ours, timing.process() as peers:
@@ -50,13 +75,15 @@ def _supervised(name: str) -> None:
             peers.submit(timing.call, "peers.check", p, small, *update).result()
             for p in _EXACT_PEERS
         ]
-    error = max(error for error, _ in checks)
+    with timing.process() as peer:
+        error = peer.submit(timing.call, "jax_peer.check", small, *update).result()
+    error = max(error, *(error for error, _ in checks))
     if not error < _MOST_ERROR:
         sys.exit(f"error: in {name}, an exact peer's update differs from ours by {error:.1e}.")
     print(f"\n{name}: peers match to {error:.0e}.")
     floor = _floor(checks[-1][1] * case.per_domain / small.per_domain)
     names = dict.fromkeys(["mldg", *_CONTENDERS.value])
-    makers = {n: ("ours.trainer" if n in _OURS else "peers.trainer", n, case) for n in names}
+    makers = {n: (_maker(n), n, case) for n in names}
     timings = timing.race(makers, _REPEATS.value)
     _print(timings, case.steps)
     print(f"mldg takes {timings['mldg'].median / case.steps / floor:.2f} times that floor.")
@@ -65,7 +92,7 @@ def _supervised(name: str) -> None:
 def _under_pjrt(name: str) -> None:
     case = cases.CASES[name]
     makers = {"mldg": ("pjrt.trainer", Path(_PJRT.value, name), case.steps)}
-    makers |= {n: ("peers.trainer", n, case) for n in _CONTENDERS.value if n not in _OURS}
+    makers |= {n: (_maker(n), n, case) for n in _CONTENDERS.value if n not in _OURS}
     print(f"\n{name}: our saved step under JAX's PJRT client, with its inputs on the device.")
     _print(timing.race(makers, _REPEATS.value), case.steps)
 
@@ -81,6 +108,26 @@ def _cartpole(_: Path) -> None:
         rates = ", ".join(f"{name} {played / t.median / 1e6:.2f}" for name, t in timings.items())
         print(f"\ncartpole, {episodes} episodes a domain: million live steps a second: {rates}.")
         _print(timings, _CARTPOLE_STEPS)
+
+
+def _ppo(_: Path) -> None:
+    names = ("compiled", "gymnasium", "sb3")
+    for environment in ppo.BUDGETS:
+        with contextlib.ExitStack() as stack:
+            workers = {name: stack.enter_context(timing.process()) for name in names}
+            found = np.array(
+                [
+                    [w.submit(ppo.run, n, environment, seed).result() for n, w in workers.items()]
+                    for seed in range(ppo.SEEDS)
+                ]
+            )
+        seconds, returns = np.median(found[..., 0], axis=0), found[..., 1].T
+        print(f"\n{environment:14}{'seconds':>9}{'first':>7}{'speed-up':>10}  returns by seed")
+        for name, own, first, scores in zip(names, seconds, found[0, :, 0], returns, strict=True):
+            cells = f"{own:9.2f}{first:7.1f}{seconds[-1] / own:10.1f}"
+            print(
+                f"{name:14}{cells}  {scores.round().tolist()}, mean {scores.mean():.0f}", flush=True
+            )
 
 
 def _features(scratch: Path) -> None:
@@ -200,14 +247,15 @@ def main(_: list[str]) -> None:
             timing.call("lowering.export", cases.CASES[name], Path(_EXPORT.value, name))
         return
     if _PJRT.value:
-        _require("jax", *["torch", "higher"] * bool(set(_CONTENDERS.value) - set(_OURS)))
+        _require("jax", *{"torch", "higher"}.intersection(_CONTENDERS.value))
         for name in networks:
             _under_pjrt(name)
         return
-    with_peers = {"cartpole": _cartpole, "features": _features, "sweep": _sweep}
+    with_peers = {"cartpole": _cartpole, "ppo": _ppo, "features": _features, "sweep": _sweep}
     others = {**with_peers, "jobs": _jobs, "large": _large, "scale": _scale}
     if networks or with_peers.keys() & _CASES.value:
-        _require("torch", "higher", *["transformers"] * ("features" in _CASES.value))
+        _require("jax", "torch", "higher", *["transformers"] * ("features" in _CASES.value))
+    _require(*["stable_baselines3"] * ("ppo" in _CASES.value))
     for name in _CASES.value:
         if name in networks:
             _supervised(name)

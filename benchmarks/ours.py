@@ -16,6 +16,7 @@ _GIVEN = {"alpha": cases.ALPHA, "beta": cases.BETA}  # As the peers have them.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "mldg": _GIVEN,
     "mldg-measured": {},
+    "mldg-bfloat16": _GIVEN,
     "mldg-gc": {"variant": "gc", **_GIVEN},
     "mldg-gn": {"variant": "gn", "alpha": cases.ALPHA, "beta": 0.01},
     "first-order": {"second_order": False, **_GIVEN},
@@ -81,6 +82,7 @@ def compiled(name: str, case: Case, optimizer: Any, **options: Any) -> keras.Mod
 
 def trainer(name: str, case: Case) -> Callable[[], Any]:
     """Returns a function that takes the case's steps."""
+    keras.config.set_dtype_policy("mixed_bfloat16" if name == "mldg-bfloat16" else "float32")
     model = compiled(name, case, keras.optimizers.Adam(1e-4))
     size = cases.DOMAINS * case.per_domain
     if name == "keras":

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import higher
 import numpy as np
 import torch
 from torch import nn
@@ -101,6 +100,8 @@ def _loss(forward: Callable[..., torch.Tensor], batch: Batch) -> torch.Tensor:
 
 def through_higher(model: nn.Module, train: Batch, test: Batch) -> None:
     """With one meta-train pass, where the Transfer-Learning-Library makes two."""
+    import higher
+
     inner = torch.optim.SGD(_trained(model), cases.ALPHA)
     with higher.innerloop_ctx(model, inner, copy_initial_weights=False) as (adapted, optimizer):
         f = _loss(adapted, train)

@@ -1,13 +1,15 @@
-"""Sets up `.venv` on first use, and runs a module in it. It needs only the standard library."""
+"""Sets up `.venv` on first use, and runs a module in it. Any Python 3 can run this file."""
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+VERSION = (ROOT / ".python-version").read_text().strip()
 
 
 def run(module: str, *arguments: str) -> None:
@@ -25,21 +27,34 @@ def run(module: str, *arguments: str) -> None:
     os.execve(python, [python, "-P", "-m", module, *arguments], environment)
 
 
+def _extras() -> list[str]:
+    """Returns NVIDIA's libraries, if their driver lists a GPU."""
+    tool = shutil.which("nvidia-smi")
+    listed = tool and subprocess.run([tool, "-L"], capture_output=True, check=False).stdout
+    return ["tensorflow[and-cuda]"] if listed and listed.startswith(b"GPU") else []
+
+
 def _set_up(python: str) -> None:
     requirements, installed = ROOT / "requirements.txt", VENV / "requirements.txt"
 
+    extras = _extras()
+    wanted = requirements.read_bytes() + " ".join([VERSION, *extras]).encode()
+
     def is_current() -> bool:
-        return installed.exists() and installed.read_bytes() == requirements.read_bytes()
+        return installed.exists() and installed.read_bytes() == wanted
 
     if is_current():
         return
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"error: mldg_tf needs Python 3.11 or later. This is {sys.version.split()[0]}.")
+    if not (base := shutil.which(f"python{VERSION}")):
+        sys.exit(
+            f"error: mldg_tf needs Python {VERSION}, the latest that TensorFlow is built for, and "
+            f"python{VERSION} is not on the PATH. Install it; it can stand beside another version."
+        )
     with requirements.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not is_current():
             print(f"Setting up {VENV}. This takes a few minutes, once.", file=sys.stderr)
-            subprocess.run([sys.executable, "-m", "venv", str(VENV)], check=True)
+            subprocess.run([base, "-m", "venv", "--clear", str(VENV)], check=True, cwd=ROOT)
             install = ["install", "--quiet", "--disable-pip-version-check", "-r", str(requirements)]
-            subprocess.run([python, "-m", "pip", *install], check=True, stdout=sys.stderr)
-            installed.write_bytes(requirements.read_bytes())
+            subprocess.run([python, "-m", "pip", *install, *extras], check=True, stdout=sys.stderr)
+            installed.write_bytes(wanted)

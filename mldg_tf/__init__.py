@@ -1,5 +1,10 @@
 """Domain generalization for Keras: train on the domains you have, and work on a new one."""
 
+import os
+
+# Or TensorFlow would take nearly all memory of every GPU, and a second process would fail.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
 import keras
 
 from mldg_tf.errors import UserError

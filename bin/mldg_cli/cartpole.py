@@ -1,4 +1,4 @@
-"""The paper's cart-pole experiments: six methods, in ten draws of six sources and three targets."""
+"""The cart-pole experiments: six methods, in ten random draws of sources and held-out domains."""
 
 from mldg_cli import options
 

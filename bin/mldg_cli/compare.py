@@ -8,7 +8,9 @@ If it is stopped, the same command finishes what is missing.
 from mldg_cli import options
 
 _RUN = ("scheduler", *options.COMPARISON)
-options.define("workflows.compare.compare", "dataset", *options.READING, *_RUN)
+options.define(
+    "workflows.compare.compare", "dataset", *options.READING, *options.ENVIRONMENTS, *_RUN
+)
 
 
 def main() -> None:
@@ -16,7 +18,12 @@ def main() -> None:
     from mldg_cli import printing
     from mldg_tf.reporting import advice, report
 
-    result = mldg_tf.compare(options.dataset(), on_audit=printing.audit, **options.given(*_RUN))
+    result = mldg_tf.compare(
+        options.dataset(), on_audit=printing.audit, **options.given(*_RUN, *options.POLICY)
+    )
+    if result["metric"] == "return":
+        printing.policy(result)
+        return
     printing.comparison(result)
     print(f"Initial weights: {result['config']['initial_weights']}.")
     print(f"Report: {result['output_dir']}/{report.OUTPUT}")

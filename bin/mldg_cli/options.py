@@ -21,6 +21,7 @@ _SHARED = (
     "pipeline.recipe.Recipe",
     "data.reading.load",
     "workflows.compare.compare",
+    "workflows.policies.compare_policies",
     "models.mldg.MLDG",
 )
 _BY_TYPE: dict[Any, Any] = {
@@ -51,6 +52,8 @@ RECIPE = (
     *("domains_per_batch", "metric", "class_weight", "validation_fraction", "optimizer"),
     *("ensemble", "threshold", "precision"),
 )
+POLICY = ("algorithm", "episodes_per_domain")
+ENVIRONMENTS = ("environment", "parameters", *POLICY)
 OUTPUT = ("output_dir", "overwrite")
 COMPARISON = ("methods", "seeds", "trials", "seed", "folds", "selection", *RECIPE, *OUTPUT)
 CONTROL = ("split", "methods", "draws", "trials", "steps", "seed", *OUTPUT)
@@ -97,8 +100,32 @@ def numbers(name: str) -> dict[str, float]:
         raise flags.ValidationError(f"--{name} takes name=number pairs: {error}") from error
 
 
+def _values(name: str) -> dict[str, list[Any]]:
+    """Reads a list flag such as g=2,4,m=1.5 as the values of each name."""
+    found: dict[str, list[Any]] = {}
+    key = ""
+    for word in flags.FLAGS[name].value or ():
+        named, _, text = word.rpartition("=")
+        if not (key := named.strip() or key):
+            raise flags.ValidationError(f"--{name} starts with a name, as in g=2,4,6.")
+        try:
+            value = ast.literal_eval(text.strip())
+        except ValueError, SyntaxError:
+            value = text.strip()
+        found.setdefault(key, []).append(value)
+    return found
+
+
 def dataset() -> Any:
-    """Loads the data set that the flags name."""
+    """Loads the data set, or makes the environments, that the flags name."""
     import mldg_tf
 
+    if environment := getattr(flags.FLAGS, "environment", None):
+        if others := given("dataset", *READING):
+            raise flags.ValidationError(
+                f"--{next(iter(others))} cannot be used with --environment."
+            )
+        return mldg_tf.rl.family(environment, **_values("parameters"))
+    if others := given(*(name for name in ENVIRONMENTS if name in flags.FLAGS)):
+        raise flags.ValidationError(f"--{next(iter(others))} needs --environment.")
     return mldg_tf.data.load(given("dataset").get("dataset", "digits"), **given(*READING))

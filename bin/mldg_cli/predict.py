@@ -2,28 +2,19 @@
 
 from absl import flags
 
-from mldg_cli import options
+from mldg_cli import early, options
 
-options.define(
-    "workflows.predict.predict",
-    "model",
-    "input",
-    "output",
-    "overwrite",
-    "allow_shift",
-    *options.TABLE_FILE,
-)
+_FLAGS = ("model", "input", "output", "overwrite", "allow_shift", *options.TABLE_FILE)
+options.define("workflows.predict.predict", *_FLAGS)
 flags.mark_flags_as_required(["model", "input", "output"])
 
 
 def main() -> None:
-    import mldg_tf
-    from mldg_cli import printing
+    with early.single_modules():  # Predicting needs no learner, environment or plot.
+        from mldg_tf.workflows.predict import predict
 
-    paths = options.given("model", "input", "output").values()
-    result = mldg_tf.predict(
-        *paths, **options.given("overwrite", "allow_shift", *options.TABLE_FILE)
-    )
-    printing.notes(result["errors"][:10] + result["notes"])
+        result = predict(**options.given(*_FLAGS))
+    for sentence in result["errors"][:10] + result["notes"]:
+        print(f"note: {sentence}")
     failed = f", {len(result['errors']):,} of them without a prediction" if result["errors"] else ""
     print(f"Wrote {result['rows']:,} rows to {flags.FLAGS.output}{failed}.")

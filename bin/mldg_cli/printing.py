@@ -7,6 +7,7 @@ import rich.box
 import rich.console
 import rich.table
 
+from mldg_tf.engine import devices
 from mldg_tf.reporting import advice, tables
 
 _MOST_ROWS = 60
@@ -39,7 +40,12 @@ def notes(sentences: list[str]) -> None:
         print(f"note: {sentence}", flush=True)
 
 
+def device() -> None:
+    print(f"Running on {devices.described()}.", flush=True)
+
+
 def audit(found: Any) -> None:
+    device()
     table(
         tables.count_rows(found.as_dict()["counts"], most_classes=10),
         "Examples by domain and class",
@@ -96,10 +102,18 @@ def comparison(result: dict[str, Any]) -> None:
     table(tables.verdict_rows(result), tables.verdict_note(result))
 
 
+def policy(result: dict[str, Any]) -> None:
+    compared, folder = "methods" in result, result["output_dir"]
+    for title, rows in (tables.policy_tables if compared else tables.returns)(result):
+        table(rows, title)
+    print(f"{advice.about_policy(result)}\nReport: {folder}/report.html")
+    print(f"Exported {folder}/saved_model, trained on {devices.described()}.")
+
+
 def control(result: dict[str, Any]) -> None:
     for title, rows in tables.policy_tables(result):
         table(rows, title)
     if result["config"]["trials"] > 1:
         for name, method in result["methods"].items():
-            print(f"Best settings of {name} in the sources: {method['best_settings']}")
+            print(f"Best settings of {name} on held-out sources: {method['best_settings']}")
     print(f"{tables.verdict_note(result)}\nTables, plots and policies: {result['output_dir']}")

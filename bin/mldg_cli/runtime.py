@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from absl import app, flags
 
-from mldg_cli import options, spelling
+from mldg_cli import early, options, spelling
 
 _VERBOSE = flags.DEFINE_bool("verbose", False, "Show TensorFlow's messages, and tracebacks.")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -59,12 +59,15 @@ def _flag_names(command: ModuleType) -> list[str]:
 
 def _guarded(command: ModuleType) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     if _VERBOSE.value:
+        early.check()
         command.main()
         return
     _silence_libraries()
     try:
+        early.check()
         command.main()
     except KeyboardInterrupt:
         fail("Interrupted. Finished runs and cached features are kept for the same command.", 130)

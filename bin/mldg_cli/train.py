@@ -22,7 +22,15 @@ _METHOD = (
     *("method", "variant", "learning_rate", "alpha", "beta", "num_meta_test", "second_order"),
     *("inner_steps", "adapt", "micro_batch_size"),
 )
-_FLAGS = ("dataset", *options.READING, *_METHOD, "settings", "strategy", *_RUN)
+_FLAGS = (
+    "dataset",
+    *options.READING,
+    *options.ENVIRONMENTS,
+    *_METHOD,
+    "settings",
+    "strategy",
+    *_RUN,
+)
 options.define("workflows.train.train", *_FLAGS)
 
 
@@ -40,8 +48,8 @@ def main() -> None:
         strategy=strategy,
         settings=settings,
         on_audit=printing.audit,
-        **options.given(*_METHOD, *_RUN),
+        **options.given(*_METHOD, *_RUN, *options.POLICY),
     )
     if not result:  # A worker other than the chief.
         return
-    printing.trained(result)
+    (printing.policy if flags.FLAGS.environment else printing.trained)(result)

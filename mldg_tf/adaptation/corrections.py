@@ -31,7 +31,7 @@ class Correction:
     sharpness: float = 0.0
     waves: np.ndarray | None = None
 
-    def apply(self, answers: np.ndarray, site: "Site") -> np.ndarray:
+    def apply(self, answers: np.ndarray, site: Site) -> np.ndarray:
         change = answers @ self.slope + self.bias
         if self.sharpness:
             change = change + site.waves(self.sharpness) @ self.waves

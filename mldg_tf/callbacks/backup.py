@@ -2,7 +2,9 @@
 
 import json
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -19,6 +21,12 @@ _STOCK_STATE = {
     keras.callbacks.ModelCheckpoint: ("best",),
     keras.callbacks.ReduceLROnPlateau: ("wait", "best", "cooldown_counter"),
     keras.callbacks.History: ("epoch", "history"),
+}
+# An earlier backup's description of its loss lacks these settings.
+_LISTED_SINCE_KERAS_3_16 = {
+    "CosineSimilarity": ["axis"],
+    "Huber": ["delta"],
+    "SparseCategoricalCrossentropy": ["axis", "label_smoothing"],
 }
 
 
@@ -56,7 +64,7 @@ class BackupAndRestore(Callback):
         self._run, saved = self._describe_run(), self._saved
         if saved is None:
             return
-        if saved["run"] != self._run:
+        if saved["run"] not in (self._run, self._describe_run(_LISTED_SINCE_KERAS_3_16)):
             raise UserError(
                 f"{self._path} is the backup of a run with other data, settings or callbacks. "
                 "Delete it, or choose another folder."
@@ -99,7 +107,7 @@ class BackupAndRestore(Callback):
             if hasattr(c, "get_state") or isinstance(c, stock)
         ]
 
-    def _describe_run(self) -> str:
+    def _describe_run(self, unlisted: Mapping[str, Sequence[str]] = MappingProxyType({})) -> str:
         model = self.model
         return files.fingerprint(
             [type(model).__name__, model.seed, self.params["steps"], model.episodes.fingerprint()],
@@ -110,15 +118,16 @@ class BackupAndRestore(Callback):
             },
             [list(variable.shape) for variable in [*model.weights, *model.optimizer.variables]],
             [type(callback).__name__ for callback in self._stateful()],
-            [_plain(part) for part in [model.optimizer, *keras.tree.flatten(model.loss)]],
+            [_plain(part, unlisted) for part in [model.optimizer, *keras.tree.flatten(model.loss)]],
         )
 
 
-def _plain(part: Any) -> Any:
+def _plain(part: Any, unlisted: Mapping[str, Sequence[str]]) -> Any:
     """Describes a loss or an optimizer, less its name, which Keras numbers anew."""
     if not hasattr(part, "get_config"):
         return getattr(part, "__name__", part if isinstance(part, str) else None)
-    settings = part.get_config().items()
+    left_out = unlisted.get(type(part).__name__, ())
+    settings = [(k, v) for k, v in part.get_config().items() if k not in left_out]
     return [
         type(part).__name__,
         {k: v for k, v in settings if isinstance(v, int | float) or k == "reduction"},

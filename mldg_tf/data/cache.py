@@ -65,5 +65,5 @@ def _sound_rows(path: Path, record: Path, row_bytes: int) -> tuple[int, int]:
             for start in range(0, size, _READ_BYTES):
                 checksum = zlib.crc32(file.read(min(_READ_BYTES, size - start)), checksum)
         return (noted["rows"], checksum) if checksum == noted["crc32"] else (0, 0)
-    except (FileNotFoundError, ValueError, KeyError):
+    except FileNotFoundError, ValueError, KeyError:
         return 0, 0

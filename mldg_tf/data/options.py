@@ -101,7 +101,14 @@ class ReadOptions:
         """Whether the data must say which domain each example is from."""
         return bool(self.domain_column or not self.make_domains)
 
-    def with_task(self, task: str) -> "ReadOptions":
+    def named_columns(self) -> list[str]:
+        """Returns the columns that these options name, beside the label and the domain."""
+        roles = (self.group_column, self.id_column, self.weight_column, self.image_column)
+        lists = (self.input_columns, self.drop_columns, self.categorical_columns, self.text_columns)
+        single = filter(None, (*roles, self.recording_column, self.time_column))
+        return [*single, *(name for names in lists for name in names)]
+
+    def with_task(self, task: str) -> ReadOptions:
         """For data that says what its labels are. The user's word comes first."""
         return dataclasses.replace(self, task=self.task or task)
 

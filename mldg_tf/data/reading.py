@@ -1,17 +1,16 @@
 """From a name, a path or arrays to a `Dataset`."""
 
 import functools
+import importlib
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import scaling
-from mldg_tf.data.builtin import diabetes, digits, pacs, shortcut, synthetic, waves
+from mldg_tf.data import locating, scaling
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import site_files
 from mldg_tf.data.formats.arrays import checked_array, open_npz
@@ -21,14 +20,6 @@ from mldg_tf.data.readers import folders, image_lists, tables
 from mldg_tf.errors import UserError, listing
 from mldg_tf.files import StrPath
 
-BUILT_IN: dict[str, Callable[[ReadOptions], Dataset]] = {
-    "diabetes": diabetes.read,
-    "digits": digits.read,
-    "pacs": pacs.read,
-    "shortcut": shortcut.read,
-    "synthetic": synthetic.read,
-    "waves": waves.read,
-}
 _FOLDERS = {"data_dir", "splits_dir"}
 _OWN_OPTIONS = {"pacs": _FOLDERS, "shortcut": {"sources"}}
 _ALWAYS = {"unknown_labels", "task", "letter_case", "make_domains", "score_repeats"}
@@ -48,7 +39,7 @@ _TABLES = _COLUMNS | {"weight_column", "recording_column", "time_column", "windo
 _FILES = {"encoding", "sheet", "column_names"}
 
 
-Data: TypeAlias = StrPath | pd.DataFrame
+type Data = StrPath | pd.DataFrame
 
 
 def load(dataset: Data, **options: Any) -> Dataset:
@@ -93,8 +84,9 @@ def _reader(
             f"`mldg_tf.data.from_arrays(x, y, domains)`. Received: {type(dataset).__name__}"
         )
     name, path = os.fspath(dataset), Path(dataset).expanduser()
-    if name in BUILT_IN:
-        return BUILT_IN[name], _ALWAYS | _OWN_OPTIONS.get(name, set())
+    if name in locating.BUILT_IN:
+        module = importlib.import_module(f"mldg_tf.data.builtin.{name}")
+        return module.read, _ALWAYS | _OWN_OPTIONS.get(name, set())
     if name and image_lists.lists_at(path):
         return functools.partial(image_lists.read_lists, path), _ALWAYS | {"data_dir", "encoding"}
     if name and site_files.holds_tables(path):
@@ -105,26 +97,17 @@ def _reader(
         return functools.partial(folders.read, path), _ALWAYS
     if path.is_file() and path.suffix.lower() == ".npz":
         return functools.partial(_read_npz, path), _ROLES
-    if re.fullmatch(r"[a-z]\w*(/[\w.,-]+)?", name) and not path.suffix and not path.exists():
+    if locating.may_be_tfds_name(name):
         return functools.partial(_read_named, name), _COLUMNS | {"data_dir"}
-    raise _not_a_dataset(name)
+    raise locating.not_a_dataset(name)
 
 
 def _read_named(name: str, options: ReadOptions) -> Dataset:
     from mldg_tf.data.readers import named_sets
 
     if not named_sets.exists(name, options.data_dir):
-        raise _not_a_dataset(name)
+        raise locating.not_a_dataset(name)
     return named_sets.read(name, options)
-
-
-def _not_a_dataset(name: str) -> UserError:
-    fault = "is not a kind of file that can be read" if Path(name).is_file() else "was not found"
-    return UserError(
-        f"The data set {name!r} {fault}. Give one of: {listing(BUILT_IN)}, a folder laid out as "
-        "domain/class/image, a table (.csv, .tsv, .parquet, .xlsx), an .npz file, or the name of "
-        "a tensorflow-datasets set."
-    )
 
 
 def from_arrays(

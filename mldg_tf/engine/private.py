@@ -4,11 +4,22 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.saving.serialization_lib import DeferredBuildScope
 
 
 def layers_of(layer: keras.Layer, kind: type | tuple[type, ...] = keras.Layer) -> list[keras.Layer]:
     """Returns those of a layer and the layers inside it that are of this kind, outermost first."""
     return [inner for inner in layer._flatten_layers() if isinstance(inner, kind)]
+
+
+def deserialized_and_built(config: dict[str, Any]) -> Any:
+    """Keras would build a model that is part of another only after that one has been made."""
+    outer = DeferredBuildScope.get_state()
+    DeferredBuildScope.set_state(None)
+    try:
+        return keras.saving.deserialize_keras_object(config)
+    finally:
+        DeferredBuildScope.set_state(outer)
 
 
 def direction(metric: keras.Metric) -> str | None:

@@ -1,40 +1,66 @@
-"""The paper's two cart-pole experiments."""
+"""The paper's two cart-pole experiments, and one in which sensors give the answer away."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from mldg_tf import rl
+from mldg_tf import rl, seeds
 from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation, control
+from mldg_tf.rl.hinted_cartpole import WIRES
 from mldg_tf.study.policies import PolicyRecipe
 
 _RECIPE = PolicyRecipe(
     rl.Reinforce(), hidden=(50,), steps=150, episodes_per_domain=16, learning_rate=0.01
 )
-# Each method's best of four trials, from `--split=development --trials=4 --draws=2`, where that
-# was not the default.
-_TUNED = {
-    "rl-random-source": {"learning_rate": 0.0081},
-    "mldg-gc": {"learning_rate": 0.0081, "alpha": 0.0055, "beta": 0.72},
-}
+_HINTED_RECIPE = dataclasses.replace(_RECIPE, episodes_per_domain=8, scored_episodes=4)
+_WIRINGS, _WIRED_SOURCES = 60, 12
+_SOLVED = 195
+# Each method's best settings from `--split=development --trials=6 --draws=2`, where those were
+# not the defaults.
+_TUNED: dict[str, dict[str, float]] = {}
+_HINTED_TUNED: dict[str, dict[str, float]] = {}
 
 
 def run(vary: str = "length", **options: Any) -> dict[str, Any]:
     """Takes the options of `control.run`.
 
     Args:
-        vary: What differs between domains: the pole's length (the default), or length_mass.
+        vary: What differs between domains: the pole's length (the default), length_mass, or the
+            wiring of sensors that give the answer away.
     """
-    check_choice("`vary`", vary, ("length", "length_mass"))
+    check_choice("`vary`", vary, ("length", "length_mass", "wiring"))
     if vary == "length":
         domains = rl.CartPole({f"length={n / 2}": {"length": n / 2} for n in range(1, 10)})
     else:
         domains = _grid(lengths=(0.5, 2.5, 4.5), masses=(1, 2, 3))
     development = _grid(lengths=(0.75, 2.25, 4.25), masses=(0.8, 1.5, 2.5))
     experiment = control.Experiment(
-        f"cartpole-{vary}", domains, development, _RECIPE, _TUNED, animation.draw_cartpole
+        f"cartpole-{vary}",
+        domains,
+        development,
+        _RECIPE,
+        _TUNED,
+        animation.draw_cartpole,
+        cap=_SOLVED,
     )
-    return control.run(experiment, **options)
+    return control.run(_hinted(experiment) if vary == "wiring" else experiment, **options)
+
+
+def _hinted(experiment: control.Experiment) -> control.Experiment:
+    drawn = 1 + seeds.generator("wirings").choice(2**WIRES - 1, (2, _WIRINGS), replace=False)
+    domains, development = (
+        rl.HintedCartPole({f"wiring={n}": {"wiring": n} for n in sorted(own)})
+        for own in drawn.tolist()
+    )
+    return dataclasses.replace(
+        experiment,
+        domains=domains,
+        development=development,
+        recipe=_HINTED_RECIPE,
+        tuned=_HINTED_TUNED,
+        sources=_WIRED_SOURCES,
+    )
 
 
 def _grid(lengths: Sequence[float], masses: Sequence[float]) -> rl.CartPole:

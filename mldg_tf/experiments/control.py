@@ -1,7 +1,9 @@
 """What the cart-pole and mountain-car experiments share: draws, the sweep and the outputs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,7 @@ from PIL import Image
 from mldg_tf import files, rl, seeds
 from mldg_tf.errors import check_choice
 from mldg_tf.experiments import animation
-from mldg_tf.learners.methods import Method
-from mldg_tf.pipeline.starts.base import CHECKPOINTS
+from mldg_tf.learners.policies import BASELINE, BY_NAME
 from mldg_tf.reporting import table_writing, tables
 from mldg_tf.rl.physics import Physics
 from mldg_tf.rl.playing import Policy
@@ -19,14 +20,11 @@ from mldg_tf.study import run_folder
 from mldg_tf.study.policies import EPISODES, PolicyRecipe, PolicyRunner
 from mldg_tf.study.records import Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
-from mldg_tf.study.summary import best_settings, summarise
+from mldg_tf.study.summary import summarise
 from mldg_tf.study.sweep import Sweep, seed_range
-from mldg_tf.workflows import driver
+from mldg_tf.workflows import driver, policies
 
-BASELINE = "rl-all"
 SPLITS = ("random", "extrapolate", "development")
-_HELD_OUT = 3
-_META_TEST = 2
 _OUTPUTS = (
     *table_writing.OUTPUTS,
     "curves.png",
@@ -35,14 +33,6 @@ _OUTPUTS = (
     "saved_model",
     "policies",
 )
-_METHODS = {
-    "rl-random-source": Method(rl.RandomSource),
-    BASELINE: Method(rl.All),
-    "rl-undo-bias": Method(rl.UndoBias),
-    "mldg": Method(rl.MLDG, {"num_meta_test": _META_TEST}),
-    "mldg-gc": Method(rl.MLDG, {"num_meta_test": _META_TEST, "variant": "gc"}),
-    "mldg-gn": Method(rl.MLDG, {"num_meta_test": _META_TEST, "variant": "gn"}),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +41,14 @@ class Experiment:
 
     Attributes:
         name: Names the default output folder.
-        domains: The nine domains, with those that `extrapolate` holds out last.
-        development: Nine other domains, on which the settings were chosen.
+        domains: The domains, with those that `extrapolate` holds out last.
+        development: Other domains, on which the settings were chosen.
         recipe: How every method trains.
         tuned: For each method, the settings that differ from its defaults.
         draw: Draws one observation, given the domain's parameters.
         reference: A hand-written rule that is only scored, on the same starts.
+        sources: How many of the domains are sources in a draw.
+        cap: A return that counts as solving a domain.
     """
 
     name: str
@@ -66,13 +58,15 @@ class Experiment:
     tuned: Mapping[str, Mapping[str, float]]
     draw: Callable[[np.ndarray, Mapping[str, float]], Image.Image]
     reference: Policy | None = None
+    sources: int = 6
+    cap: float | None = None
 
 
 def run(
     experiment: Experiment,
     *,
     split: str = "random",
-    methods: Sequence[str] = tuple(_METHODS),
+    methods: Sequence[str] = tuple(BY_NAME),
     draws: int = 10,
     trials: int = 1,
     steps: int | None = None,
@@ -80,26 +74,28 @@ def run(
     output_dir: files.StrPath | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Trains each method in six domains and plays three others, in each of several draws.
+    """Trains each method in some domains and plays the others, in each of several draws.
 
-    With `split="development"`, the trials are drawn around the untuned defaults, and
-    `best_settings` has each method's best on the sources. That is how `tuned` was found.
+    With `split="development"`, the trials start from the untuned defaults, and `best_settings` has
+    each method's best on held-out sources. That is how `tuned` was found.
 
     Args:
-        split: random (the default), extrapolate (hold out the three largest), or development.
+        split: random (the default), extrapolate (hold out the largest), or development.
         methods: The methods to compare. By default all six.
         draws: How many times the domains are drawn, each with its own seed.
+        trials: How many settings each method tries on held-out sources. The whole search has 6.
+            By default there is only one, which was chosen on other domains.
         steps: Training steps, in tens.
     """
     check_choice("`split`", split, SPLITS)
     for name in methods:
-        check_choice("Each of `methods`", name, _METHODS)
+        check_choice("Each of `methods`", name, BY_NAME)
     developing = split == "development"
     chosen = {
         name: dataclasses.replace(
             method, defaults={} if developing else experiment.tuned.get(name, {})
         )
-        for name, method in _METHODS.items()
+        for name, method in BY_NAME.items()
         if name in (*methods, BASELINE)
     }
     domains = experiment.development if developing else experiment.domains
@@ -107,25 +103,27 @@ def run(
         experiment.recipe if steps is None else dataclasses.replace(experiment.recipe, steps=steps)
     )
     runner = PolicyRunner(domains, recipe)
-    folds = [(_held_out(domains.names, split, s), s) for s in seed_range(seed, 1, draws=draws)]
-    sweep = Sweep(runner, chosen, folds, trials)
-    sources = len(domains.names) - _HELD_OUT
-    total = recipe.steps * recipe.episodes_per_domain * sources * domains.max_steps
-    config = {"experiment": experiment.name, "split": split, "draws": draws, "trials": trials}
-    config |= {"seed": seed, "selection": "source_validation"}
+    folds = [
+        (_held_out(domains.names, experiment.sources, split, s), s)
+        for s in seed_range(seed, 1, draws=draws)
+    ]
+    sweep = Sweep(runner, chosen, folds, trials, policies.rule_for(trials))
+    config = {"experiment": experiment.name, "split": split, "draws": draws}
 
     def conclude(tried: list[Trial]) -> driver.Conclusion:
-        result = {
-            "config": {**config, **recipe.as_dict(), **domains.describe()},
-            "metric": runner.metric,
-            "selection": "return in the source domains",
-            "baseline": BASELINE,
-            "environment_steps": {"final": total, "early": total // CHECKPOINTS},
-            "draws": [
-                {"seed": s, "held_out": h, "sources": runner.source_names(h)} for h, s in folds
-            ],
-            "methods": _summary(tried, domains),
-        }
+        result = policies.comparison(sweep, tried, config)
+        if experiment.cap is not None:
+            result["cap"], budget = experiment.cap, result["environment_steps"]["final"]
+            for name, method in result["methods"].items():
+                own = [
+                    t.outcome.more["by_checkpoint"]
+                    for t in tried
+                    if t.selected and t.method == name
+                ]
+                shares = [
+                    share_until(curve, experiment.cap) for run in own for curve in run.values()
+                ]
+                method["steps_to_cap"] = budget * float(np.mean(shares))
         if experiment.reference:
             result["reference"] = _reference(experiment.reference, domains, folds)
         parts = [*tables.policy_tables(result), *tables.comparison_tables(result)]
@@ -136,27 +134,23 @@ def run(
     return driver.conduct(sweep, conclude, RunFolder(path, _OUTPUTS), overwrite)
 
 
-def _held_out(names: Sequence[str], split: str, seed: int) -> tuple[str, ...]:
-    order = (
-        np.arange(len(names))
-        if split == "extrapolate"
-        else seeds.generator(seed, "draw").permutation(len(names))
-    )
-    return tuple(names[index] for index in sorted(order[-_HELD_OUT:]))
+def _held_out(names: Sequence[str], sources: int, split: str, seed: int) -> tuple[str, ...]:
+    shuffled = seeds.generator(seed, "draw").permutation(len(names))
+    order = np.arange(len(names)) if split == "extrapolate" else shuffled
+    return tuple(names[index] for index in sorted(order[sources:]))
 
 
-def _summary(trials: Sequence[Trial], domains: Physics) -> dict[str, Any]:
-    final, early = (
-        summarise(trials, domains.names, "return", BASELINE, key) for key in (None, "early")
-    )
-    return {
-        name: {
-            **final[name],
-            "early": early[name],
-            "best_settings": best_settings(trials, name, "return"),
-        }
-        for name in final
-    }
+def share_until(curve: Sequence[float], cap: float) -> float:
+    """Returns the share of training after which a curve first reaches the cap, or else 1.
+
+    >>> share_until([0, 100, 200, 200, 100], 150)
+    0.375
+    """
+    first = next((index for index, value in enumerate(curve) if value >= cap), None)
+    if not first:
+        return float(first is None)
+    crossing = np.interp(cap, curve[first - 1 : first + 1], [first - 1, first])
+    return float(crossing) / (len(curve) - 1)
 
 
 def _reference(
@@ -180,16 +174,22 @@ def _pictures_and_policies(
     """The learning curves cover all draws. The rest shows the first."""
     from mldg_tf.reporting import plots
 
-    domains, (held_out, seed) = runner.domains, sweep.folds[0]
-    selected = [trial for trial in trials if trial.selected]
-    first = {trial.method: trial.outcome for trial in selected if trial.seed == seed}
-    agents = {n: runner.trained(sweep.methods[n], o.more["weights"]) for n, o in first.items()}
-    about = {**domains.describe(), "sources": runner.source_names(held_out), "seed": seed}
-    shown = agents.get("mldg", agents[BASELINE])
+    domains: Any = runner.domains
+    (held_out, seed), selected = sweep.folds[0], [trial for trial in trials if trial.selected]
+    first = {trial.method: trial for trial in selected if trial.seed == seed}
+    shown = first.get("mldg", first[BASELINE])
+    weights, sources = shown.outcome.more["weights"], runner.source_names(held_out)
+    agent = runner.trained(sweep.methods[shown.method], weights, sources)
+    outcomes = {name: trial.outcome for name, trial in first.items()}
+
+    def export_all(path: Path) -> None:
+        for name, trial in first.items():
+            policies.export(sweep, trial, path / name)
+
     return {
         "curves.png": plots.curves(selected, "validation", "return in the sources", kind="png"),
-        "returns.png": plots.returns_by_parameter(first, domains.domains),
-        "policy.gif": animation.gif(shown.act, domains, held_out[-1], experiment.draw),
-        "saved_model": lambda path: shown.export(path, **about),
-        "policies": lambda path: [a.export(path / name, **about) for name, a in agents.items()],
+        "returns.png": plots.returns_by_parameter(outcomes, domains.domains),
+        "policy.gif": animation.gif(agent.act, domains, held_out[-1], experiment.draw),
+        "saved_model": functools.partial(policies.export, sweep, shown),
+        "policies": export_all,
     }

@@ -36,11 +36,11 @@ class Rehearsal(Protocol):
     """Tries learners as a new site would: on sources that they did not train on."""
 
     def answers(
-        self, candidates: Mapping[str, "Learner"]
+        self, candidates: Mapping[str, Learner]
     ) -> tuple[HeldOut | None, dict[str, np.ndarray]]:
         """Returns some source examples, and each usable candidate's outputs."""
 
-    def fit(self, candidate: "Learner") -> Fitted:
+    def fit(self, candidate: Learner) -> Fitted:
         """Fits a candidate on all the sources."""
 
 

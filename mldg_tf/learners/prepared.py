@@ -58,7 +58,7 @@ class Prepared(Wrapping):
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
         steps: list[Step] = []
-        if self.view in sources.views:
+        if self.view and self.view in sources.views:
             steps.append((Selecting, {"indices": sources.views[self.view].astype(np.int32)}))
         if self.describe:
             steps.append(series.BY_NAME[self.describe](*sources.shape))

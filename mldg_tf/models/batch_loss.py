@@ -1,14 +1,17 @@
 """A batch as a function from weights to a loss."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from mldg_tf.engine import replicas
+from mldg_tf.engine.intercepting import replaced_calls
+from mldg_tf.engine.private import layers_of
 from mldg_tf.meta.derivatives import Weights
+from mldg_tf.meta.low_rank import Kernel
 
 _STREAMS_PER_ROLE = 4096  # Random layers that one pass can have.
 
@@ -18,6 +21,29 @@ def scratch_scope(model: keras.Model, mapping: Sequence[Any] = ()) -> keras.Stat
     # In such a scope Keras evaluates a regularizer only on a variable that is mapped.
     regularized = [(v, tf.identity(v.value)) for v in model.trainable_weights if v.regularizer]
     return keras.StatelessScope([*regularized, *mapping], collect_losses=True)
+
+
+def plain_dense_layers(model: keras.Model) -> dict[int, keras.Layer]:
+    """Returns the layers that only multiply, add and activate, by the id of their kernel."""
+    return {
+        id(layer.kernel): layer
+        for layer in layers_of(model, keras.layers.Dense)
+        if type(layer) is keras.layers.Dense
+        and layer.built
+        and not (layer.lora_enabled or layer.quantization_mode)
+        and layer.compute_dtype == layer.variable_dtype
+    }
+
+
+def _multiplying_by(model: keras.Model, kernels: Mapping[int, Kernel]) -> Any:
+    """Returns a context in which dense layers use these in place of their own kernels."""
+
+    def call(layer: Any, _: Any, x: tf.Tensor, training: Any = None) -> tf.Tensor:
+        y = kernels[id(layer.kernel)].times(x)
+        return layer.activation(y if layer.bias is None else y + layer.bias)
+
+    layers = plain_dense_layers(model) if kernels else {}
+    return replaced_calls([layers[key] for key in kernels], call)
 
 
 class BatchLoss:
@@ -52,9 +78,13 @@ class BatchLoss:
         ]
 
     def __call__(self, weights: Weights = ()) -> tf.Tensor:
-        mapping = [*zip(self.variables, weights, strict=True), *self._seeds]
+        pairs = list(zip(self.variables, weights, strict=True))
+        mapping = [*((v, getattr(w, "formed", w)) for v, w in pairs), *self._seeds]
+        factored = _multiplying_by(
+            self._forward, {id(v): w for v, w in pairs if isinstance(w, Kernel)}
+        )
         # `stateless_call` would skip `__call__`, and with it casting and the training flag.
-        with scratch_scope(self.model, mapping) as scope, self._around(scope):
+        with scratch_scope(self.model, mapping) as scope, self._around(scope), factored:
             predictions = self._forward(self.x, training=True)
             loss = self.model.compute_loss(self.x, self.y, predictions, self.sample_weight)
         # Keras divides a loss by the number of replicas, which must not reach the inner step.

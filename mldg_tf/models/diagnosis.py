@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.engine import exact_gradients
+from mldg_tf.engine import devices, exact_gradients
 from mldg_tf.engine.intercepting import replaced_calls
 from mldg_tf.engine.private import layers_of
 from mldg_tf.errors import UserError, listing
@@ -23,7 +23,7 @@ def check_second_order(model: keras.Model, batch: Any, variables: Sequence[keras
     layers = layers_of(model.network)
     rounding = max(_ROUNDING.get(layer.compute_dtype, _FULL_PRECISION_ROUNDING) for layer in layers)
     loss, weights = BatchLoss(model, batch, variables), [tf.identity(v.value) for v in variables]
-    with exact_gradients.in_force():
+    with exact_gradients.in_force(), devices.in_full_float32():
         if (fault := checks.second_order_fault(loss, weights, rounding)) is None:
             return
         calls = []

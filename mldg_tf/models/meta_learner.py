@@ -50,7 +50,7 @@ class MetaLearner(SteppedModel):
         self.alpha = objective.alpha if alpha is None else alpha
         self.beta = objective.beta if beta is None else beta
         layers = None if adapt is None else keras.tree.flatten(adapt)
-        self.adapt = layers and tuple(getattr(layer, "name", layer) for layer in layers)
+        self.adapted_layers = layers and tuple(getattr(layer, "name", layer) for layer in layers)
         self.objective_mean = keras.metrics.Mean(name="meta_objective")
 
     @classmethod
@@ -104,21 +104,25 @@ class MetaLearner(SteppedModel):
         return MetaProblem(
             train_loss,
             test_loss,
-            weights=[tf.identity(variable.value) for variable in variables],
+            weights=self.inner_weights(variables),
             alpha=self.setting("alpha"),
             beta=self.setting("beta"),
             inner_steps=self.inner_steps,
             value_and_grad=self.value_and_grad,
         )
 
+    def inner_weights(self, variables: Sequence[keras.Variable]) -> Weights:
+        """Returns theta, as the losses take it."""
+        return [tf.identity(variable.value) for variable in variables]
+
     def adapted_variables(self) -> list[keras.Variable]:
         """Returns the variables that the inner step moves."""
-        if self.adapt is None:
+        if self.adapted_layers is None:
             return self.network.trainable_weights
         layers = [layer for layer in layers_of(self.network) if layer.trainable_weights]
-        for name in self.adapt or [None]:
+        for name in self.adapted_layers or [None]:
             check_choice("Each layer in `adapt`", name, [layer.name for layer in layers])
-        chosen = [layer for layer in layers if layer.name in self.adapt]
+        chosen = [layer for layer in layers if layer.name in self.adapted_layers]
         return list({id(v): v for layer in chosen for v in layer.trainable_weights}.values())
 
     def prepare(self, batch: Any) -> None:
@@ -141,5 +145,5 @@ class MetaLearner(SteppedModel):
             "num_meta_test": self.num_meta_test,
             "second_order": self.second_order,
             "inner_steps": self.inner_steps,
-            "adapt": self.adapt and list(self.adapt),
+            "adapt": self.adapted_layers and list(self.adapted_layers),
         }

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from mldg_tf.engine import replicas
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
-from mldg_tf.meta.derivatives import value_and_grad
+from mldg_tf.meta import low_rank
+from mldg_tf.meta.derivatives import Weights, value_and_grad
 from mldg_tf.meta.micro_batching import MicroBatched
 from mldg_tf.meta.objectives import get_objective
 from mldg_tf.models import diagnosis, measuring
-from mldg_tf.models.batch_loss import BatchLoss
+from mldg_tf.models.batch_loss import BatchLoss, plain_dense_layers
 from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.models.normalization import live_batch_norms
 from mldg_tf.models.supervised import SupervisedModel, few_examples
@@ -145,6 +147,25 @@ class MLDG(MetaLearner, SupervisedModel):
             self.micro_batched(train, variables, size, role=0),
             self.micro_batched(test, variables, size, role=1),
         )
+
+    def inner_weights(self, variables: Sequence[keras.Variable]) -> Weights:
+        weights = super().inner_weights(variables)
+        if self.micro_batch_size or self.inner_steps > 1 or replicas.count() > 1:
+            return weights
+        dense, test = (
+            plain_dense_layers(self.network),
+            self.num_meta_test * self.episodes.per_domain,
+        )
+        sizes = self.episodes.batch_size - test, test, self.variant
+
+        def pays(variable: keras.Variable) -> bool:
+            built = dense[id(variable)].get_build_config() if id(variable) in dense else None
+            on_vectors = len((built or {}).get("input_shape", ())) == 2
+            return on_vectors and low_rank.pays(variable.shape, *sizes)
+
+        return [
+            low_rank.Kernel(w) if pays(v) else w for v, w in zip(variables, weights, strict=True)
+        ]
 
     def commit(self, train_loss: Any) -> dict[str, tf.Tensor]:
         # Each micro-batch has committed itself, while its predictions were at hand.

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from mldg_tf.data.batching.examples import Examples
 from mldg_tf.data.batching.sharded import Sharded
-from mldg_tf.engine import execution, loop, replicas
+from mldg_tf.engine import devices, execution, loop, replicas
 from mldg_tf.engine.hooks import Callback
-from mldg_tf.engine.private import is_distributed
+from mldg_tf.engine.private import deserialized_and_built, is_distributed
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 
@@ -167,7 +167,7 @@ class SteppedModel(loop.Steppable):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        network = keras.saving.deserialize_keras_object(config["network"])
+        network = deserialized_and_built(config["network"])
         return cls(**{**config, "network": network})
 
     def compile(
@@ -260,6 +260,7 @@ class SteppedModel(loop.Steppable):
                 )
             fit.episodes = Sharded(fit.episodes, count)
         self.fitting = fit
+        devices.avoid_cudnn(self.network)
         try:
             sample = map_arrays(lambda a: a[0], fit.episodes.sample(self.seed, 1))
             with self.scope():

@@ -94,6 +94,6 @@ class Adapting(ArrayLayer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Adapting":
+    def from_config(cls, config: dict[str, Any]) -> Adapting:
         models = {n: keras.saving.deserialize_keras_object(config[n]) for n in ("base", "site")}
         return cls(**{**config, **models})

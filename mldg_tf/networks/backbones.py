@@ -151,5 +151,5 @@ def _config(handle: str, name: str) -> dict[str, Any]:
 
     try:
         return json.loads(_file(handle, name).read_text())
-    except (EntryNotFoundError, FileNotFoundError):
+    except EntryNotFoundError, FileNotFoundError:
         return {}

@@ -24,7 +24,7 @@ class ArrayLayer(keras.layers.Layer):
         }
 
     @classmethod
-    def holding(cls, arrays: Mapping[str, np.ndarray], **kwargs: Any) -> "ArrayLayer":
+    def holding(cls, arrays: Mapping[str, np.ndarray], **kwargs: Any) -> ArrayLayer:
         layer = cls({name: [list(a.shape), a.dtype.name] for name, a in arrays.items()}, **kwargs)
         for name, array in arrays.items():
             layer.arrays[name].assign(array)

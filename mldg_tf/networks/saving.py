@@ -10,15 +10,12 @@ import tensorflow as tf
 from mldg_tf import files
 from mldg_tf.errors import UserError
 
-FORMAT = 2
-DESCRIPTION = Path("assets.extra", "mldg_tf.json")
-
 
 def check_replaceable(path: Path) -> None:
     """An export may replace an earlier one, and nothing else."""
     if (
         path.exists()
-        and not (path / DESCRIPTION).exists()
+        and not (path / files.EXPORT_DESCRIPTION).exists()
         and (path.is_file() or any(path.iterdir()))
     ):
         raise UserError(f"{path} holds other files, which an export would delete.")
@@ -37,6 +34,6 @@ def save(
     with files.replacing(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(draft), signatures, options)
-        files.write_json(draft / DESCRIPTION, description, FORMAT)
+        files.write_json(draft / files.EXPORT_DESCRIPTION, description, files.EXPORT_FORMAT)
         if extra:
             extra(draft)

@@ -65,7 +65,7 @@ class Recipe:
     precision: str | None = None
     forward: bool = False  # Whether a fold trains only on the periods before it. `folds` sets it.
 
-    def for_dataset(self, dataset: Dataset) -> "Recipe":
+    def for_dataset(self, dataset: Dataset) -> Recipe:
         """Checks the settings, and fills in those that depend on the kind of data."""
         check_choice("`tune`", self.tune, ("none", "last", "all"))
         check_choice("`optimizer`", self.optimizer, ("adam", "sgd"))

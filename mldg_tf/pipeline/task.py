@@ -31,7 +31,7 @@ class Task:
     threshold: float | None = None
 
     @classmethod
-    def fitted(cls, labels: np.ndarray, standardize: bool, natural_order: bool = True) -> "Task":
+    def fitted(cls, labels: np.ndarray, standardize: bool, natural_order: bool = True) -> Task:
         if labels.dtype.kind == "f":
             if not standardize:
                 return cls(None)

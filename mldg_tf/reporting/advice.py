@@ -79,6 +79,20 @@ def estimate(result: dict[str, Any]) -> str:
     return f"Estimated {label} on a new domain: {own}. A constant answer gets {constant}."
 
 
+def about_policy(result: dict[str, Any]) -> str:
+    """Says which agent to use, or what to expect of the one that was trained."""
+    if "recommendation" in result:
+        if (method := result["recommendation"]["method"]) == result["baseline"]:
+            return (
+                f"No method is detectably better than training on all sources alike: use {method}."
+            )
+        return f"{method} is better than {result['baseline']} in held-out domains: use {method}."
+    if result["mean"] is None:
+        return estimate(result)
+    half = "" if result["interval"] is None else f" ± {result['interval']:.1f} (95% interval)"
+    return f"Estimated return in a new domain: {result['mean']:.1f}{half}."
+
+
 def adapted(report: dict[str, Any]) -> str:
     """Says what adapting did, and what to expect of it."""
     given = f"From {report['rows']:,} rows, {report['labels']:,} of them with a label"

@@ -90,7 +90,7 @@ def returns_by_parameter(
 ) -> bytes:
     """One draw's returns against the first parameter, in a panel for each value of the others."""
     table = pd.DataFrame.from_dict(dict(domains), orient="index")
-    along, *others = table.columns
+    along, *others = table.columns[table.nunique() > 1]
     panels = table.groupby(others or (lambda _: ""))
     with figure(3.2 + 2.6 * len(panels), 4) as drawn:
         for axes, (value, panel) in zip(

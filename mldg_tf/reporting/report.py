@@ -59,6 +59,17 @@ def model_page(result: dict[str, Any], outcomes: Sequence[Outcome], profile: dic
     )
 
 
+def policy_page(
+    result: dict[str, Any], parts: Sequence[tables.Table], trials: Sequence[Trial]
+) -> str:
+    from mldg_tf.reporting import plots
+
+    selected = [trial for trial in trials if trial.selected]
+    curves = plots.curves(selected, "validation", "return in the sources")
+    values = {"headline": advice.about_policy(result), "parts": parts, "curves": curves}
+    return _rendered("policy.html", result=result, **values)
+
+
 def _confusion(counts: pd.DataFrame) -> bytes:
     from mldg_tf.reporting import plots
 

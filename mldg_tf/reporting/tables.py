@@ -127,20 +127,38 @@ def method_rows(result: dict[str, Any], methods: dict[str, Any], unit: str) -> l
 
 
 def policy_tables(result: dict[str, Any]) -> list[Table]:
-    """Returns the paper's table for an RL experiment, at the full budget and at the early one."""
-    final = {
-        **result["methods"],
-        **({"hand-written rule": result["reference"]} if "reference" in result else {}),
-    }
-    early = {name: method["early"] for name, method in result["methods"].items()}
+    """Returns an RL study's returns: at the end, on average while training, and after adapting."""
+    methods, steps = result["methods"], result["environment_steps"]["final"]
+    rule = {"hand-written rule": result["reference"]} if "reference" in result else {}
+    area, adapted = (
+        method_rows(result, {name: method[key] for name, method in methods.items()}, "domain")
+        for key in ("area", "adapted")
+    )
+    adapted[0].insert(1, "before")
+    for row, method in zip(adapted[1:], methods.values(), strict=True):
+        row.insert(1, number(method["adapted"]["before"], "return"))
+    if "cap" in result:
+        area[0].append(f"steps to a return of {result['cap']:g}")
+        for row, method in zip(area[1:], methods.values(), strict=True):
+            row.append(f"{method['steps_to_cap']:,.0f}")
     return [
         (
-            f"Held-out return after {result['environment_steps'][budget]:,} environment steps, "
-            "with 95% intervals over domains.",
-            method_rows(result, methods, "domain"),
-        )
-        for budget, methods in (("final", final), ("early", early))
+            f"Held-out return after {steps:,} environment steps, with 95% intervals over domains.",
+            method_rows(result, methods | rule, "domain"),
+        ),
+        ("Area under the learning curve: the mean held-out return over ten checkpoints.", area),
+        (
+            f"Return after one gradient step on {result['adapting_episodes']} episodes of the "
+            "held-out domain.",
+            adapted,
+        ),
     ]
+
+
+def returns(result: dict[str, Any]) -> list[Table]:
+    """Returns one policy's return in each held-out domain, if there are any."""
+    rows = [[name, number(entry["score"], "return")] for name, entry in result["targets"].items()]
+    return [("Return in domains that were held out.", [["domain", "return"], *rows])] * bool(rows)
 
 
 def leaderboard(result: dict[str, Any]) -> list[Table]:

@@ -10,21 +10,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mldg_tf import seeds
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, check_choice
+from mldg_tf.meta.objectives import get_objective
 from mldg_tf.models.stepped import Fit, SteppedModel
 from mldg_tf.networks import saving
-from mldg_tf.rl import playing
+from mldg_tf.rl import adapting, playing
 from mldg_tf.rl.algorithm import Algorithm, Chooser
 from mldg_tf.rl.environments import Environments, Factory
 from mldg_tf.rl.episodes import DomainBatches, EpisodeLoss
+from mldg_tf.rl.ppo import PPO, Critic, Experience
 from mldg_tf.rl.q_learning import QLearning
 from mldg_tf.rl.reinforce import Reinforce
 from mldg_tf.rl.rollout import Rollout, roll_out
+from mldg_tf.rl.scaling import RunningScale
 from mldg_tf.rl.spaces import Actions
 
-_ALGORITHMS = {"reinforce": Reinforce, "q_learning": QLearning}
+ALGORITHMS = {"ppo": PPO, "reinforce": Reinforce, "q_learning": QLearning}
 _STEPS_PER_CALL = 10
+_SHUFFLING = 4  # The random stream after those of the two roles' rollouts.
 Domains = Environments | Mapping[Any, Factory]
 
 
@@ -34,7 +39,8 @@ class Agent(SteppedModel):
     Args:
         network: For discrete actions it gives logits or values. For a box it gives the means and
             then the raw deviations. `environments.network()` builds one.
-        algorithm: "reinforce", "q_learning", or a `Reinforce` or `QLearning` with its settings.
+        algorithm: "ppo", "reinforce" or "q_learning", or else a `PPO`, `Reinforce` or `QLearning`
+            with its settings.
         seed: Fixes the splits, the starts and the exploration.
     """
 
@@ -48,11 +54,33 @@ class Agent(SteppedModel):
     ):
         super().__init__(network, **kwargs)
         if not isinstance(algorithm, Algorithm):
-            check_choice("`algorithm`", algorithm, _ALGORITHMS)
-            algorithm = _ALGORITHMS[algorithm]()
+            check_choice("`algorithm`", algorithm, ALGORITHMS)
+            algorithm = ALGORITHMS[algorithm]()
         self.algorithm = algorithm
         self.return_mean = keras.metrics.Mean(name="return")
         self._memory = _Memory(dict(trained_in) if trained_in else None)
+        if isinstance(algorithm, PPO):
+            self.learned = keras.Layer()  # A built model takes no new layer, but this one does.
+        if trained_in:
+            self._add_critic(trained_in["input_shape"])
+
+    def _add_critic(self, shape: tuple[int, ...]) -> None:
+        if isinstance(self.algorithm, PPO) and self.critic is None:
+            self.learned.critic = self._new_critic(shape, self.seed)
+
+    @property
+    def critic(self) -> Any:
+        """PPO's value function, once the observations' shape is known."""
+        return getattr(getattr(self, "learned", None), "critic", None)
+
+    def _new_critic(self, shape: tuple[int, ...], seed: int) -> Critic:
+        with seeds.initializers(seeds.derive(seed, "critic")):
+            return Critic(shape, dtype=self.dtype_policy)
+
+    def restart(self, seed: int, weights: Sequence[np.ndarray]) -> None:
+        super().restart(seed, weights)
+        if self.critic is not None:
+            self.critic.set_weights(self._new_critic(self.critic.shape, seed).get_weights())
 
     def get_config(self) -> dict[str, Any]:
         algorithm = keras.saving.serialize_keras_object(self.algorithm)
@@ -82,7 +110,7 @@ class Agent(SteppedModel):
         """Trains on these domains. The logged `return` is that of exploring, at theta.
 
         Args:
-            environments: `CartPole`, `MountainCar`, `GymnasiumDomains`, or a dict of factories.
+            environments: Built-in physics, `GymnasiumDomains`, or a dict of factories.
             episodes_per_domain: The episodes that run side by side in each domain. In every
                 step, each of these slots plays for as long as the time limit.
             domains_per_batch: By default all of them, up to 16.
@@ -120,7 +148,7 @@ class Agent(SteppedModel):
     ) -> dict[str, float]:
         """Plays without exploring. Returns `return`, `worst_return` and `return/<domain>`."""
         domains = playing.as_environments(environments)
-        self._check_fits(domains)
+        self.check_fits(domains)
         if domains.in_tensorflow:
             returns = self._compiled_play(domains, episodes)(domains.parameters, [seed, 0]).numpy()
         else:
@@ -145,12 +173,10 @@ class Agent(SteppedModel):
         def choose(observations: tf.Tensor) -> tf.Tensor:
             return actions.for_environment(actions.best(self.network(observations)))
 
-        if actions not in self._memory.programs:
-            spec = tf.TensorSpec(self._memory.observation_shape(), name="observations")
-            self._memory.programs[actions] = tf.function(
-                choose, autograph=False
-            ).get_concrete_function(spec)
-        return self._memory.programs[actions]
+        spec = tf.TensorSpec(self._memory.observation_shape(), name="observations")
+        return self.traced(
+            actions, lambda: tf.function(choose, autograph=False).get_concrete_function(spec)
+        )
 
     def export(self, filepath: Any, **description: Any) -> None:  # type: ignore[override]
         """Writes a SavedModel whose default signature maps `observations` to `action`.
@@ -169,7 +195,8 @@ class Agent(SteppedModel):
 
     def remember(self, sources: Environments) -> None:
         """Notes the spaces and the sources, which `act` and `export` need. `fit` does this."""
-        self._check_fits(sources)
+        self.check_fits(sources)
+        self._add_critic(sources.observation_shape)
         self._memory.trained_in = {
             "actions": dataclasses.asdict(sources.actions),
             "input_shape": sources.observation_shape,
@@ -181,6 +208,65 @@ class Agent(SteppedModel):
         self, sources: Environments, each: int, domains_per_batch: int | None
     ) -> DomainBatches:
         return DomainBatches(sources, each, domains_per_batch)
+
+    def learn(
+        self, update: Callable[[Any], dict[str, tf.Tensor]], data: Any
+    ) -> dict[str, tf.Tensor]:
+        """Takes a step's updates: one, or with PPO one for each minibatch of what it gathers."""
+        if not isinstance(algorithm := self.algorithm, PPO):
+            return update(data)
+        experience = self.gather(data)
+        self.critic.worth.update(tf.reshape(experience.returns, [-1]))
+
+        def in_epochs(data: Any, experience: Experience, seed: tf.Tensor) -> None:
+            algorithm.in_epochs(lambda part: update({**data, "experience": part}), experience, seed)
+
+        # Gymnasium keeps XLA from the whole step, but not from this part.
+        if not (self.jit_compile or self.run_eagerly) and self.compiled_as.xla == "auto":
+            in_epochs = tf.function(in_epochs, jit_compile=super().prefers_xla(), autograph=False)
+        in_epochs(data, experience, self.noise_seed(_SHUFFLING))
+        # Only now, so that the first minibatch met the very policy that played.
+        seen = tf.reshape(experience.observations, [-1, *self.critic.shape])
+        first = [a for a in self.network.layers if not isinstance(a, keras.layers.InputLayer)][:1]
+        for layer in [self.critic.seen, *(a for a in first if isinstance(a, RunningScale))]:
+            layer.update(seen)
+        return self.get_metrics_result()
+
+    def gather(self, data: Any) -> Experience:
+        """Plays a batch's domains for PPO."""
+        loss = EpisodeLoss(self, data, self.network.trainable_weights)
+        experience = loss.gather([tf.identity(v.value) for v in self.network.trainable_weights])
+        loss.commit()
+        return experience
+
+    def adapt(
+        self, environment: Domains | Factory, episodes: int = 4, alpha: float | None = None
+    ) -> Agent:
+        """Returns a new agent, whose policy has taken the inner step on episodes of a new domain.
+
+        Args:
+            environment: One domain, or a function that makes its `gymnasium.Env`.
+            episodes: How many slots play, each for as long as the time limit.
+            alpha: The size of the step. By default MLDG's own, and 0.05 for the other agents.
+        """
+        domain = playing.as_environments(
+            {"new": environment} if callable(environment) else environment
+        )
+        weights = adapting.adapted_weights(self, domain, episodes, alpha)
+        adapted = type(self).from_config(self.get_config())
+        adapted.set_weights(self.get_weights())
+        adapted.network.set_weights(weights)
+        return adapted
+
+    def inner_step(self) -> tuple[list[keras.Variable], float, int]:
+        """Returns the variables that `adapt` moves, and the size and number of its steps."""
+        return self.network.trainable_weights, get_objective("vanilla").alpha, 1
+
+    def traced(self, key: Hashable, trace: Callable[[], Any]) -> Any:
+        """Returns the program that is kept under a key, tracing it the first time."""
+        if key not in self._memory.programs:
+            self._memory.programs[key] = trace()
+        return self._memory.programs[key]
 
     def meta_losses(
         self, batch: Any, variables: Sequence[keras.Variable], num_meta_test: int = 1
@@ -227,7 +313,7 @@ class Agent(SteppedModel):
         most = _STEPS_PER_CALL if self.episodes.environments.in_tensorflow else 1
         return min(most, super().steps_to_group(sample, callbacks))
 
-    def _check_fits(self, domains: Environments) -> None:
+    def check_fits(self, domains: Environments) -> None:
         self.algorithm.check(domains.actions)
         shape, needed = domains.observation_shape, domains.actions.outputs
         try:
@@ -250,11 +336,9 @@ class Agent(SteppedModel):
             return tf.reduce_mean(tf.reshape(rollout.first_returns(), [-1, episodes]), axis=1)
 
         key = (domains.program, len(domains.names), episodes)
-        if key not in self._memory.programs:
-            specs = tf.TensorSpec(domains.parameters.shape), tf.TensorSpec([2], tf.int32)
-            function = tf.function(mean_returns, jit_compile=super().prefers_xla(), autograph=False)
-            self._memory.programs[key] = function.get_concrete_function(*specs)
-        return self._memory.programs[key]
+        specs = tf.TensorSpec(domains.parameters.shape), tf.TensorSpec([2], tf.int32)
+        function = tf.function(mean_returns, jit_compile=super().prefers_xla(), autograph=False)
+        return self.traced(key, lambda: function.get_concrete_function(*specs))
 
 
 @dataclasses.dataclass(eq=False)

@@ -14,6 +14,7 @@ from mldg_tf.models.meta_learner import MetaLearner
 from mldg_tf.rl.agent import Agent
 from mldg_tf.rl.environments import Environments
 from mldg_tf.rl.episodes import DomainBatches, EpisodeLoss
+from mldg_tf.rl.ppo import Experience
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf.rl")
@@ -24,12 +25,31 @@ class MLDG(MetaLearner, Agent):
     `mldg_tf.MLDG`, less the scales and `micro_batch_size`, and with the `algorithm` of `Agent`.
     """
 
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        return self.learn(super().train_step, data)
+
+    def gather(self, data: Any) -> Experience:
+        """The meta-test domains are played after an inner step on all meta-train experience."""
+        problem: Any = self.meta_problem(data)
+        train = problem.train_loss.gather(problem.weights)
+        problem.train_loss.commit()
+        test = problem.test_loss.gather(
+            problem.weights if self.variant == "gc" else problem.adapt()[1]
+        )
+        return Experience(*(tf.concat(pair, axis=0) for pair in zip(train, test, strict=True)))
+
+    def inner_step(self) -> tuple[list[keras.Variable], float, int]:
+        return self.adapted_variables(), self.alpha, self.inner_steps
+
 
 @keras.saving.register_keras_serializable(package="mldg_tf.rl")
 class All(Agent):
     """RL-All: one policy, trained on all sources alike."""
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        return self.learn(self._update, data)
+
+    def _update(self, data: Any) -> dict[str, tf.Tensor]:
         variables = self.network.trainable_weights
         loss = EpisodeLoss(self, data, variables)
         with tf.GradientTape() as tape:
@@ -61,18 +81,18 @@ class _OffsetLoss(EpisodeLoss):
     """Takes weights with a first axis over the batch's domains, and plays each with its own."""
 
     def network(
-        self, weights: Weights, others: Sequence[Any] = ()
+        self, weights: Weights, others: Sequence[Any] = (), each: int | None = None
     ) -> Callable[[tf.Tensor], tf.Tensor]:
         networks = [
             EpisodeLoss.network(self, own) for own in zip(*map(tf.unstack, weights), strict=True)
         ]
-        each = self._agent.episodes.per_domain
+        slots = each or self._agent.episodes.per_domain
 
         def by_domain(observations: tf.Tensor) -> tf.Tensor:
             shape = observations.shape[1:]
-            parts = tf.unstack(tf.reshape(observations, [-1, len(networks), each, *shape]), axis=1)
+            parts = tf.unstack(tf.reshape(observations, [-1, len(networks), slots, *shape]), axis=1)
             outputs = [f(tf.reshape(x, [-1, *shape])) for f, x in zip(networks, parts, strict=True)]
-            joined = tf.stack([tf.reshape(o, [-1, each, o.shape[-1]]) for o in outputs], axis=1)
+            joined = tf.stack([tf.reshape(o, [-1, slots, o.shape[-1]]) for o in outputs], axis=1)
             return tf.reshape(joined, [observations.shape[0], -1])
 
         return by_domain
@@ -90,6 +110,15 @@ class UndoBias(DomainOffsets, Agent):
     """
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        return self.learn(self._update, data)
+
+    def gather(self, data: Any) -> Experience:
+        loss = _OffsetLoss(self, data, self.network.trainable_weights)
+        experience = loss.gather(self.domain_weights(data["domain"])[0])
+        loss.commit()
+        return experience
+
+    def _update(self, data: Any) -> dict[str, tf.Tensor]:
         loss = _OffsetLoss(self, data, self.network.trainable_weights)
         with tf.GradientTape() as tape:
             weights, cost = self.domain_weights(data["domain"])

@@ -42,18 +42,19 @@ class Algorithm(abc.ABC):
     ) -> Chooser:
         """Draws the noise for a rollout [T, B] at a training step, and returns how to act on it."""
 
-    @abc.abstractmethod
     def loss(
         self, network: Network, fixed: Network, rollout: Rollout, actions: Actions, each: int
     ) -> tf.Tensor:
         """Returns a scalar in which only `network` carries gradients.
 
         `fixed` is the agent's network at theta, as a constant. Each domain has `each` slots.
+        PPO has a loss on stored experience in its place.
         """
+        raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Algorithm":
+    def from_config(cls, config: dict[str, Any]) -> Algorithm:
         return cls(**config)

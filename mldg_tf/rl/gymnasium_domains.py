@@ -71,11 +71,19 @@ class GymnasiumDomains(Environments):
     ):
         super().__init__(factories, max_steps, sort_keys)
         self._pool: dict[Any, VectorEnvs] = {}
+        self._subsets: dict[tuple[str, ...], GymnasiumDomains] = {}
         self._failure: Exception | None = None
 
     @property
     def program(self) -> Hashable:
         return self
+
+    def subset(self, names: Sequence[str]) -> GymnasiumDomains:
+        # The same object each time, so that a step that is compiled for it is used again.
+        if (key := tuple(names)) not in self._subsets:
+            factories = {name: self.factories[name] for name in names}
+            self._subsets[key] = GymnasiumDomains(factories, self.max_steps, self._sort_keys)
+        return self._subsets[key]
 
     def start(
         self, domains: Mapping[str, tf.Tensor], each: int, steps: int, repeat: int, seed: tf.Tensor
@@ -132,5 +140,7 @@ class GymnasiumDomains(Environments):
 
     def close(self) -> None:
         """Closes the environments that training made."""
+        for subset in self._subsets.values():
+            subset.close()
         while self._pool:
             self._pool.popitem()[1].close()

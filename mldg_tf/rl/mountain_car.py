@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import gymnasium
 import tensorflow as tf
 
-from mldg_tf.rl.physics import Physics
+from mldg_tf.rl.physics import Physics, with_attributes
 
 LEFT, RIGHT, GOAL = -1.2, 0.6, 0.5
 _FORCE, _TOP_SPEED = 0.001, 0.07
@@ -31,8 +31,4 @@ class MountainCar(Physics):
 
     @staticmethod
     def gymnasium_env(max_steps: int, **parameters: float) -> gymnasium.Env[Any, Any]:
-        env = gymnasium.make(
-            "MountainCar-v0", max_episode_steps=max_steps, disable_env_checker=True
-        )
-        env.set_wrapper_attr("gravity", parameters["gravity"])
-        return env
+        return with_attributes("MountainCar-v0", max_steps, parameters)

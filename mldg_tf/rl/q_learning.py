@@ -37,8 +37,8 @@ class QLearning(Algorithm):
         check_at_least(1, exploration_steps=self.exploration_steps, longest_hold=self.longest_hold)
 
     def check(self, actions: Actions) -> None:
-        if not actions.discrete:
-            raise UserError("Q-learning needs discrete actions. Use Reinforce for a Box.")
+        if actions.counts or not actions.discrete:
+            raise UserError("Q-learning needs discrete actions, one at a time. Use PPO for others.")
 
     def explorer(
         self, actions: Actions, shape: tuple[int, int], seed: tf.Tensor, step: tf.Tensor

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from mldg_tf.data import kinds, reading
+from mldg_tf.data import kinds, locating
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.kinds.base import Contract
 from mldg_tf.networks import saving
@@ -23,7 +23,7 @@ def about(
     return {
         **trained.description(),
         "metric": metric,
-        "dataset": dataset.name if dataset.name in reading.BUILT_IN else None,
+        "dataset": dataset.name if dataset.name in locating.BUILT_IN else None,
         "sources": sources,
         "read": dataset.options.about_content(),
         "profile": profiling.profile(trained, dataset, dataset.rows_of(sources)),

@@ -9,11 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf import files
-from mldg_tf.data import kinds
+from mldg_tf.data import kinds, locating
 from mldg_tf.data.checks import shift
 from mldg_tf.data.kinds.base import Contract, Request
 from mldg_tf.errors import UserError
-from mldg_tf.networks.saving import DESCRIPTION, FORMAT
 from mldg_tf.pipeline.task import Task
 from mldg_tf.serving import inspection
 
@@ -22,11 +21,7 @@ class Description:
     """What an export says of itself. `path` may also be the run folder that holds it."""
 
     def __init__(self, path: files.StrPath):
-        path = Path(path).expanduser()
-        self.path = path / "saved_model" if (path / "saved_model").is_dir() else path
-        if not (self.path / DESCRIPTION).is_file():
-            raise UserError(f"{path} is not a saved_model folder that mldg_tf exported.")
-        self.description = files.read_json(self.path / DESCRIPTION, FORMAT)
+        self.path, self.description = locating.export_at(path)
 
     @property
     def classes(self) -> list[str] | None:

@@ -9,16 +9,22 @@ import numpy as np
 
 from mldg_tf import rl, seeds
 from mldg_tf.callbacks import WeightAveraging
-from mldg_tf.errors import UserError
+from mldg_tf.errors import UserError, check_at_least
+from mldg_tf.learners import ladder
 from mldg_tf.learners.base import Learner
 from mldg_tf.learners.checkpoints import KeepBest, Scores
 from mldg_tf.learners.methods import Method
+from mldg_tf.networks import identity
 from mldg_tf.pipeline.starts.base import CHECKPOINTS
+from mldg_tf.rl import adapting
 from mldg_tf.rl.algorithm import Algorithm
-from mldg_tf.rl.physics import Physics
 from mldg_tf.study.records import Job, Outcome, Record, Runs
 
 EPISODES = 20  # For each score of a domain.
+ADAPTING_EPISODES = 4
+_LONGEST_GRADIENT = 0.5  # Of PPO.
+
+Weights = Sequence[np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +36,11 @@ class PolicyRecipe:
     steps: int
     episodes_per_domain: int
     learning_rate: float
+    activation: str = "relu"
+    scored_episodes: int = EPISODES
 
     def __post_init__(self) -> None:
+        check_at_least(2, episodes_per_domain=self.episodes_per_domain)
         if self.steps < 1 or self.steps % CHECKPOINTS:
             raise UserError(f"`steps` must be a multiple of {CHECKPOINTS}. Received: {self.steps}")
 
@@ -41,15 +50,21 @@ class PolicyRecipe:
             "algorithm": {"name": type(self.algorithm).__name__, **self.algorithm.get_config()},
         }
 
+    def optimizer(self) -> keras.Optimizer:
+        clips = isinstance(self.algorithm, rl.PPO)
+        return keras.optimizers.Adam(
+            self.learning_rate, global_clipnorm=_LONGEST_GRADIENT if clips else None
+        )
+
 
 class PolicyRunner(Runs):
     """Runs jobs on one family of domains, compiling each method once."""
 
     metric = "return"
-    is_light = True
 
-    def __init__(self, domains: Physics, recipe: PolicyRecipe):
-        self.domains, self.recipe = domains, recipe
+    def __init__(self, domains: rl.Environments, recipe: PolicyRecipe):
+        self.domains, self.recipe, self.is_light = domains, recipe, domains.in_tensorflow
+        self._described = domains.describe() or identity.described(domains.factories)
         self._agents: dict[Any, Any] = {}
         self._averaging: dict[int, WeightAveraging] = {}
 
@@ -60,23 +75,56 @@ class PolicyRunner(Runs):
         return method.default_settings(self.recipe.learning_rate)
 
     def identity(self, job: Job) -> Any:
-        return [self.domains.describe(), self.recipe.as_dict(), job.describe()]
+        return [self._described, self.domains.max_steps, self.recipe.as_dict(), job.describe()]
+
+    def search_groups(self, method: Learner, held_out: Sequence[str]) -> list[tuple[str, ...]]:
+        """Runs are long, so one group is withheld: every third source."""
+        sources = self.source_names(held_out)
+        return [tuple(sources[1::3])] if len(sources) > 2 else []
 
     def run(self, job: Job) -> Outcome:
-        """The outcome adds `early`, the held-out scores at the first checkpoint, and `weights`."""
-        agent = self._agent(job.method, job.lane)
-        sources = self.domains.subset(self.source_names(job.held_out))
+        """Adds the `weights`, and held-out scores: `early`, `area`, `by_checkpoint`, `adapted`.
+
+        A withheld source scores its mean over the checkpoints, so that learning sooner counts.
+        """
+        agent, best, checkpoints = self._train(job)
+        curve = [{key: point[key] for key in ("step", "validation")} for point in best.curve]
+        weights = agent.network.get_weights()
+        if job.withheld:
+            scores = [self._scores(agent, w, job.withheld, job.seed) for w in checkpoints[1:]]
+            return Outcome(Record(_mean(scores), curve, best.step))
+        record, more = (
+            Record(best.scores, curve, best.step),
+            {"weights": [w.tolist() for w in weights]},
+        )
+        if not job.held_out:
+            return Outcome(record, more=more)
+        held_out, episodes = self.domains.subset(job.held_out), self.recipe.scored_episodes
+        targets = rl.play(agent.policy(held_out.actions), held_out, episodes, job.seed)
+        adapted = {name: self._adapted(agent, name, job.seed) for name in targets}
+        scores = [self._scores(agent, w, job.held_out, job.seed) for w in checkpoints]
+        by_checkpoint = {name: [each[name]["score"] for each in scores] for name in targets}
+        return Outcome(
+            record,
+            targets,
+            more=more
+            | {"early": scores[1], "area": _mean(scores[1:]), "adapted": adapted}
+            | {"by_checkpoint": by_checkpoint},
+        )
+
+    def _train(self, job: Job) -> tuple[Any, KeepBest, list[Weights]]:
+        """Also returns the network's weights at the start and at each checkpoint."""
+        names = self.source_names([*job.held_out, *job.withheld])
+        agent, sources = self._agent(job.method, job.lane, len(names)), self.domains.subset(names)
         with seeds.initializers(job.seed):
-            agent.restart(job.seed, sources.network(self.recipe.hidden).get_weights())
-        agent.use_settings(job.settings)
-
-        def score() -> Scores:
-            returns = agent.evaluate(sources, EPISODES, job.seed)
-            return {
-                n: {"score": returns[f"return/{n}"], "examples": EPISODES} for n in sources.names
-            }
-
-        best, checkpoints = KeepBest(score, self.metric), []
+            checkpoints = [self._network().get_weights()]
+        agent.restart(job.seed, checkpoints[0])
+        settings = dict(job.settings)
+        if share := settings.pop(ladder.SHARE, 0):
+            in_batch = agent.make_episodes(sources, 2, None).domains_per_batch
+            agent.num_meta_test = max(1, int(share * in_batch))
+        agent.use_settings(settings)
+        best = KeepBest(lambda: self._scores(agent, None, names, job.seed), self.metric)
         remember = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda epoch, logs: checkpoints.append(agent.network.get_weights())
         )
@@ -88,31 +136,44 @@ class PolicyRunner(Runs):
             callbacks=[self._averaging.setdefault(id(agent), WeightAveraging(0.5)), best, remember],
             verbose=0,
         )
-        weights, held_out = agent.network.get_weights(), self.domains.subset(job.held_out)
-        early, targets = (
-            rl.play(
-                self.trained(job.method, w, job.lane).policy(held_out.actions),
-                held_out,
-                EPISODES,
-                job.seed,
-            )
-            for w in (checkpoints[0], weights)
-        )
-        more = {"early": early, "weights": [w.tolist() for w in weights]}
-        return Outcome(Record(best.scores, best.curve, best.step), targets, more=more)
+        return agent, best, checkpoints
 
-    def trained(self, method: Learner, weights: Sequence[Any], lane: int = 0) -> Any:
+    def _scores(
+        self, agent: Any, weights: Weights | None, names: Sequence[str], seed: int
+    ) -> Scores:
+        if weights is not None:
+            agent.network.set_weights(weights)
+        episodes = self.recipe.scored_episodes
+        returns = agent.evaluate(self.domains.subset(names), episodes, seed)
+        return {name: {"score": returns[f"return/{name}"], "examples": episodes} for name in names}
+
+    def _adapted(self, agent: Any, name: str, seed: int) -> dict[str, Any]:
+        """Returns a domain's score after the inner step, and `before` it on the same starts."""
+        weights = agent.network.get_weights()
+        moved = adapting.adapted_weights(agent, self.domains.subset([name]), ADAPTING_EPISODES)
+        after, before = (self._scores(agent, w, [name], seed)[name] for w in (moved, weights))
+        return {**after, "before": before["score"]}
+
+    def trained(self, method: Learner, weights: Sequence[Any], sources: Sequence[str]) -> Any:
         """Returns the method's agent with these network weights."""
-        agent = self._agent(method, lane)
+        agent = self._agent(method, 0, len(sources))
         agent.network.set_weights([np.asarray(w, np.float32) for w in weights])
         return agent
 
-    def _agent(self, method: Learner, lane: int) -> Any:
+    def _network(self) -> keras.Model:
+        return self.domains.network(self.recipe.hidden, self.recipe.activation)
+
+    def _agent(self, method: Learner, lane: int, sources: int) -> Any:
         assert isinstance(method, Method)
-        key = method.key, lane
-        if key not in self._agents:
-            network = self.domains.network(self.recipe.hidden)
-            self._agents[key] = method.build(network, algorithm=self.recipe.algorithm)
-            self._agents[key].compile(keras.optimizers.Adam())
+        if (key := (method.key, lane, sources)) not in self._agents:
+            self._agents[key] = method.build(self._network(), algorithm=self.recipe.algorithm)
+            self._agents[key].compile(self.recipe.optimizer())
             self._agents[key].remember(self.domains)  # A resumed study exports without training.
         return self._agents[key]
+
+
+def _mean(checkpoints: Sequence[Scores]) -> Scores:
+    return {
+        name: {**entry, "score": float(np.mean([each[name]["score"] for each in checkpoints]))}
+        for name, entry in checkpoints[0].items()
+    }

@@ -50,7 +50,7 @@ class RunFolder:
         self.path, self._outputs, self._versions = Path(path).expanduser(), outputs, versions()
 
     @contextlib.contextmanager
-    def open(self, overwrite: bool, study: str | None = None) -> Iterator["RunFolder"]:
+    def open(self, overwrite: bool, study: str | None = None) -> Iterator[RunFolder]:
         """Locks the folder, in which its `outputs` are to be written.
 
         A finished folder opens only with `overwrite`, or for the very `study` that it holds.

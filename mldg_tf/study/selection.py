@@ -54,7 +54,7 @@ def choose(trials: Sequence[Judged], sign: int, first_wins_ties: bool = False) -
 
 def failed(trial: Judged, record: Record) -> bool:
     """Whether a chosen trial has collapsed on all the sources, though it did not on fewer."""
-    loss = record.curve[-1]["loss"] if record.curve else 0.0
+    loss = record.curve[-1].get("loss", 0.0) if record.curve else 0.0
     return bool(record.diverged) or loss > 2 * trial.loss + _LOSS_MARGIN
 
 
@@ -76,7 +76,9 @@ def _by_withheld(trial: Job, records: Sequence[Record], sign: int) -> Judged:
         return Judged(None, trial)
     scores = np.hstack([r.by_source or [[s["score"] for s in r.sources.values()]] for r in records])
     keep = int(np.argmax(sign * scores.mean(axis=1)))
-    loss = max((record.curve[keep]["loss"] for record in records if record.curve), default=0.0)
+    loss = max(
+        (record.curve[keep].get("loss", 0.0) for record in records if record.curve), default=0.0
+    )
     job = dataclasses.replace(trial, keep=keep)
     return Judged(float(scores[keep].mean()), job, scores[keep], loss)
 

@@ -12,7 +12,7 @@ from mldg_tf.pipeline import metrics
 from mldg_tf.study import verdict
 from mldg_tf.study.records import Trial, mean_score
 
-_SIDE_FIGURES = ("failure_rate", "calibration_error")
+_SIDE_FIGURES = ("failure_rate", "calibration_error", "before")
 
 
 def summarise(

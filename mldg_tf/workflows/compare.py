@@ -17,6 +17,7 @@ from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import advice, commands, report, table_writing, tables
+from mldg_tf.rl.agent import Domains
 from mldg_tf.study import run_folder, verdict
 from mldg_tf.study import selection as rules
 from mldg_tf.study.executors import cluster, local
@@ -26,7 +27,7 @@ from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
 from mldg_tf.study.summary import summarise
 from mldg_tf.study.sweep import Sweep, seed_range
-from mldg_tf.workflows import driver
+from mldg_tf.workflows import driver, policies
 
 DEFAULT_METHODS = ("pooled", "erm", "mldg", "mldg-gc", "mldg-gn")
 DEFAULT_STOCK = ("linear", "boosting")  # Unless a backbone is tuned.
@@ -36,7 +37,7 @@ _RANDOM_TRIALS = 3
 
 
 def compare(
-    dataset: Dataset | Data,
+    dataset: Dataset | Data | Domains,
     network: Any = None,
     *,
     methods: Sequence[str] | Mapping[str, Learner] | None = None,
@@ -55,7 +56,8 @@ def compare(
 ) -> dict[str, Any]:
     """Does what `bin/compare` does, and returns the content of `result.json`.
 
-    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes. `network` is the recipe's.
+    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes, or environments.
+    `network` is the recipe's.
 
     Args:
         methods: Names of methods or, in Python, a dict of your own. If ERM is not among them it
@@ -77,6 +79,10 @@ def compare(
         pages: Further files to write: for each name, a function from the result to its text.
         **recipe: See `mldg_tf.pipeline.recipe.Recipe`.
     """
+    if policies.are_environments(dataset):
+        others = {"network": network, "selection": selection, "scheduler": scheduler, **recipe}
+        given: Any = (methods, seeds, trials, seed, folds, output_dir, overwrite)
+        return policies.compare_policies(dataset, *given, **others)
     check_choice("`selection`", selection or rules.SOURCE_VALIDATION, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)
     forward, folds = is_forward(folds), count_of(folds)

@@ -1,21 +1,18 @@
 """Playing an exported policy in Gymnasium's own environments."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import tensorflow as tf
 
 from mldg_tf import rl
 from mldg_tf.errors import UserError, check_choice
 from mldg_tf.pipeline import metrics
 from mldg_tf.rl.environments import Environments
+from mldg_tf.rl.families import PHYSICS, Registered
 from mldg_tf.rl.spaces import Actions
 from mldg_tf.serving.exported import Exported
 from mldg_tf.study.policies import EPISODES
-
-_PHYSICS = {kind.__name__: kind for kind in (rl.CartPole, rl.MountainCar)}
 
 
 def evaluate_policy(
@@ -23,7 +20,7 @@ def evaluate_policy(
     target: str | None = None,
     environment: str | None = None,
     parameters: Mapping[str, Any] | None = None,
-    episodes: int = EPISODES,
+    episodes: int | None = None,
     seed: int | None = None,
 ) -> dict[str, Any]:
     """Scores a policy. By default it plays the domains that its export lists.
@@ -33,7 +30,7 @@ def evaluate_policy(
         target: One of those domains.
         environment: For a policy, a Gymnasium id to play, such as Pendulum-v1.
         parameters: For a policy, name=number arguments of that id or of its built-in physics.
-        episodes: For a policy, how many episodes each domain gets. By default 20.
+        episodes: For a policy, how many episodes each domain gets. By default as in training.
         seed: For a policy, fixes the starts. By default they are those of its experiment.
     """
     about = model.description
@@ -43,6 +40,7 @@ def evaluate_policy(
         raise UserError(f"The policy's observations and actions are {needed}. Received: {found}")
     serve = model.signatures["serving_default"]
     seed = about.get("seed", 0) if seed is None else seed
+    episodes = about.get("episodes", EPISODES) if episodes is None else episodes
     targets = rl.play(
         lambda seen: serve(observations=tf.constant(seen))["action"], domains, episodes, seed
     )
@@ -60,19 +58,17 @@ def _domains(
         raise UserError("Give `target`, or else `environment` and `parameters`.")
     name = ",".join(filter(None, [environment, *(f"{k}={v}" for k, v in parameters.items())]))
     if environment is not None:
-        try:
-            return rl.GymnasiumDomains(
-                {name: functools.partial(gymnasium.make, environment, **parameters)},
-                sort_keys=about["format"] > 1,
-            )
-        except (gymnasium.error.Error, TypeError, ModuleNotFoundError) as error:
-            raise UserError(f"Could not make {environment}: {error}") from error
-    if "physics" not in about:
+        return Registered(environment, {name: parameters}, sort_keys=about["format"] > 1)
+    # An id of the form module:name imports that module, which a file must not be able to ask for.
+    if "domains" not in about or ":" in about.get("environment", ""):
         raise UserError(
             "This policy trained in your own environments. Name one with `environment`."
         )
-    domains = _PHYSICS[about["physics"]](
-        {name: parameters} if parameters else about["domains"], about["max_steps"]
+    listed = {name: parameters} if parameters else about["domains"]
+    domains: Environments = (
+        PHYSICS[about["physics"]](listed, about["max_steps"])
+        if "physics" in about
+        else Registered(about["environment"], listed)
     )
     if target is None:
         return domains

@@ -21,6 +21,7 @@ from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import report
+from mldg_tf.rl.agent import Domains
 from mldg_tf.serving import export
 from mldg_tf.study import run_folder, searching, verdict
 from mldg_tf.study.executors import cluster
@@ -29,13 +30,13 @@ from mldg_tf.study.folds import count_of, few_folds, forward_folds, is_forward, 
 from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.run_folder import RunFolder
 from mldg_tf.study.runs import Runner
-from mldg_tf.workflows import driver
+from mldg_tf.workflows import driver, policies
 
 _OUTPUTS = ("saved_model", "model.keras", "logs", report.OUTPUT)
 
 
 def train(
-    dataset: Dataset | Data,
+    dataset: Dataset | Data | Domains,
     network: Any = None,
     *,
     method: str | Learner | None = None,
@@ -54,7 +55,8 @@ def train(
 ) -> dict[str, Any]:
     """Does what `bin/train` does, and returns the content of `result.json`.
 
-    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes. `network` is the recipe's.
+    `dataset` is a `Dataset`, or whatever `mldg_tf.data.load` takes, or environments.
+    `network` is the recipe's.
 
     Args:
         method: auto, constant, linear, forest, boosting, mldg, erm, pooled or another baseline. By
@@ -80,6 +82,10 @@ def train(
             and the options of `mldg_tf.data.load`.
     """
     seeds.check(seed)
+    if policies.are_environments(dataset):
+        others = {"network": network, "strategy": strategy, "scheduler": scheduler, **recipe}
+        own: Any = (method, variant, target, folds, trials, seed, settings, output_dir, overwrite)
+        return policies.train_policy(dataset, *own, **others)
     devices = replicas.make_strategy(strategy)
     forward, folds = is_forward(folds), count_of(folds)
     if target is not None and (folds or forward):

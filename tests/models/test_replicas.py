@@ -32,7 +32,7 @@ def two_workers(arguments, folder):
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c"]
     try:
         subprocess.run([*isolated, "ip link set lo up"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("needs unshare and ip, for a loopback-only network namespace")
     cluster, lines = {"worker": ["127.0.0.1:2222", "127.0.0.1:2223"]}, ["ip link set lo up"]
     for index in range(2):

@@ -108,7 +108,7 @@ def test_continuous_actions_in_gymnasium_environments_are_learned_repeatably():
         (targets(1), {}, "at least 2 source domains"),
         (targets(1, np.nan), {}, "'nan' gave a NaN or infinite reward"),
         (targets(1, 2), {"algorithm": "q_learning"}, "discrete actions"),
-        (POLES, {"algorithm": "ppo"}, "reinforce, q_learning"),
+        (POLES, {"algorithm": "sac"}, "ppo, reinforce, q_learning"),
     ],
 )
 def test_refusals(domains, options, message):

@@ -37,6 +37,38 @@ def test_each_step_equals_gymnasium(family):
         assert (reward == gained).all()
 
 
+@pytest.mark.parametrize(
+    "family",
+    [
+        rl.Pendulum({"usual": {}, "other": {"g": 4, "m": 0.7, "l": 1.3}}),
+        rl.Acrobot(
+            {"usual": {}, "other": {"link_mass_1": 0.6, "link_mass_2": 0.4, "link_length_1": 1.2}}
+        ),
+        rl.HintedCartPole({"a": {"wiring": 65535}, "b": {"wiring": 21_901}}),
+    ],
+    ids=lambda family: type(family).__name__,
+)
+def test_steps_and_observations_equal_gymnasium_from_its_hidden_state(family):
+    for name, parameters in zip(family.names, family.parameters, strict=True):
+        env, steps = family.make(name), []
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for _ in range(600):
+            state, action = np.array(env.unwrapped.state), env.action_space.sample()
+            if isinstance(family, rl.Acrobot):  # It swings up.
+                action = 2 * int(state[3] > 0)
+            steps.append((state, action, *env.step(action)[:3]))
+            if steps[-1][-1]:
+                env.reset()
+        state, action, reached, reward, terminated = map(np.array, zip(*steps, strict=True))
+        each = [tf.fill([600], value) for value in parameters]
+        moved, gained, finished = family.step(tf.unstack(np.float32(state), axis=1), action, *each)
+        np.testing.assert_allclose(np.transpose(family.observe(moved, *each)), reached, atol=1e-4)
+        np.testing.assert_allclose(gained, reward, atol=1e-4)
+        np.testing.assert_array_equal(finished, terminated)
+        assert terminated.any() or family.ending_is_success is None
+
+
 def test_cartpole_in_gymnasium_has_no_stale_masses():
     env = FAMILIES[0].make("heavy")
     env.reset()

@@ -4,6 +4,7 @@ import time
 import pytest
 
 import mldg_tf
+from mldg_tf.study.executors import cluster as executor
 from tests.samples import blobs, environment
 
 PRIVATE = {
@@ -11,7 +12,7 @@ PRIVATE = {
     "dashboard_address": None,
     "worker_dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    "threads_per_worker": 1,
+    "threads_per_worker": 16,
     "memory_limit": 0,
 }
 
@@ -28,6 +29,24 @@ def test_auto_estimates_on_dask_as_it_does_here(tmp_path):
     assert (spread["targets"], spread["exported"]) == (local["targets"], local["exported"])
 
 
+def test_every_worker_gets_jobs_however_many_threads_it_has(monkeypatch):
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+
+    def run(study, numbered):
+        time.sleep(0.05)
+        return numbered.value[0], distributed.get_worker().address
+
+    monkeypatch.setattr(executor, "_run", run)
+    with (
+        distributed.LocalCluster(n_workers=2, processes=False, **PRIVATE) as cluster,
+        cluster.get_client() as client,
+    ):
+        found = dict(executor._dealt(client, client.submit(bytes, 10**7), range(12)))
+    assert sorted(found) == list(range(12))
+    assert min(map(list(found.values()).count, set(found.values()))) in (4, 5, 6)
+
+
+@pytest.mark.slow
 def test_a_sweep_on_dask_survives_a_lost_worker_and_equals_a_local_one(tmp_path):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     dataset = mldg_tf.data.from_arrays(*blobs(3))

@@ -37,7 +37,7 @@ class Examples:
     domains: np.ndarray
 
     @classmethod
-    def of(cls, x: Any, y: Any, sample_weight: Any, domains: Any) -> "Examples":
+    def of(cls, x: Any, y: Any, sample_weight: Any, domains: Any) -> Examples:
         """Checks and converts what a user passed to `fit`."""
         arrays = [_as_arrays(part) for part in (x, y, sample_weight)]
         lengths = [len(a) for a in keras.tree.flatten(arrays) if a is not None]
@@ -60,7 +60,7 @@ class Examples:
         parts = (self.x, self.y, self.sample_weight)
         return keras.tree.map_structure(lambda a: None if a is None else a[rows], parts)
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> Examples:
         return Examples(*self.arrays(rows), self.domains[rows])
 
 

@@ -16,7 +16,6 @@ import fsspec
 import pandas as pd
 
 from mldg_tf.data import gaps, names
-from mldg_tf.data.columns import numerals
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError
 
@@ -78,6 +77,8 @@ class Delimited:
     def decimal_mark(self, columns: list[int]) -> str:
         """Returns the mark that the first rows of these columns show, if any."""
         cells = ([row[i] for row in self._body if i < len(row)] for i in columns)
+        from mldg_tf.data.columns import numerals  # A header is read without TensorFlow.
+
         return numerals.decimal_mark(cells, self._mark, self._path)
 
     def read(

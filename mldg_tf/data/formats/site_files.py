@@ -89,7 +89,9 @@ class SiteFiles(TableFile):
                 self._files[place.partition(" of ")[2]].path.parent.absolute() / cell.strip()
             )
 
-        return pd.Series(map(whole, cells.index, cells.fillna("").astype(str)), cells.index)
+        return pd.Series(
+            map(whole, cells.index, cells.fillna("").astype(str), strict=True), cells.index
+        )
 
     def check_all_have(self, column: str) -> None:
         if lacking := [name for name, file in self._files.items() if not file.index.find(column)]:

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import pyarrow.dataset
@@ -19,7 +19,7 @@ from mldg_tf.data.formats.delimited import Delimited
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import MissingColumnError, UserError, listing
 
-Source: TypeAlias = Path | pd.DataFrame
+type Source = Path | pd.DataFrame
 
 MOST_COLUMNS = 5_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm")
@@ -72,7 +72,7 @@ def _is_part(file: Path, folder: Path) -> bool:
     )
 
 
-def _is_workbook(path: Path) -> bool:
+def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in (".xlsx", ".xlsm")
 
 
@@ -92,7 +92,7 @@ class TableFile:
         self.options, self._expected = options, {names.key(name) for name in expected}
         self._text, self._has_blank_rows = None, False
         if options.column_names and (
-            isinstance(source, pd.DataFrame) or _is_parquet(path) or _is_workbook(path)
+            isinstance(source, pd.DataFrame) or _is_parquet(path) or is_workbook(path)
         ):
             raise UserError(f"`column_names` is for text files. Received: {path}")
         try:
@@ -100,7 +100,7 @@ class TableFile:
                 header = self._open_frame(source, source.columns)
             elif _is_parquet(path):
                 header = self._open_parquet()
-            elif _is_workbook(path):
+            elif is_workbook(path):
                 header, self._has_blank_rows = self._open_workbook(options.sheet), True
             else:
                 self._text = text = Delimited(path, self._header_row, options)

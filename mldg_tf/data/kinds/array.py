@@ -41,7 +41,7 @@ class Array(Kind):
             )
         return "mlp" if len(shape) == 1 else "cnn"
 
-    def take(self, rows: np.ndarray) -> "Array":
+    def take(self, rows: np.ndarray) -> Array:
         return Array(self.values[rows], self._tame)
 
     def places(self, rows: np.ndarray) -> list[str]:

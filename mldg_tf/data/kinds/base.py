@@ -108,7 +108,7 @@ class Kind(abc.ABC):
         """Returns the shape that a network would get if all examples were sources."""
         return self.shape(image_size)
 
-    def stored(self, digests: np.ndarray, framing: Framing) -> "Kind":
+    def stored(self, digests: np.ndarray, framing: Framing) -> Kind:
         """Returns the inputs after all work that no fold, seed or learner changes."""
         return self
 

@@ -35,16 +35,16 @@ class Images(Kind):
         self.names, self.readers, self.values = names, readers, self
 
     @classmethod
-    def at(cls, paths: Sequence[str], root: Path) -> "Images":
+    def at(cls, paths: Sequence[str], root: Path) -> Images:
         """The files at these paths, which are absolute or relative to `root`."""
         return cls(paths, [functools.partial(_read_file, root, path) for path in paths])
 
     @classmethod
-    def listed(cls, column: pd.Series, root: Path) -> "Images":
+    def listed(cls, column: pd.Series, root: Path) -> Images:
         return cls.at([p.strip().replace("\\", "/") for p in column.fillna("").astype(str)], root)
 
     @classmethod
-    def matching(cls, source: Path) -> "Images":
+    def matching(cls, source: Path) -> Images:
         """One file, those under a folder, or those that a pattern finds."""
         if source.is_dir():
             paths = [
@@ -59,7 +59,7 @@ class Images(Kind):
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, rows: np.ndarray) -> "Images":
+    def take(self, rows: np.ndarray) -> Images:
         return Images(self.places(rows), [self.readers[i] for i in rows])
 
     def places(self, rows: np.ndarray) -> list[str]:
@@ -155,5 +155,5 @@ def _read_file(root: Path, path: str) -> bytes:
     try:
         with open(os.path.join(root, path), "rb") as file:
             return file.read()
-    except (FileNotFoundError, IsADirectoryError, PermissionError):
+    except FileNotFoundError, IsADirectoryError, PermissionError:
         return b""  # Reported with the other unreadable files.

@@ -36,7 +36,7 @@ class Table(Kind):
     ):
         self.values, self.types, self._written, self._options = values, types, written, options
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return Table(self.values.take(rows), self.types, self._written.take(rows), self._options)
 
     def places(self, rows: np.ndarray) -> list[str]:

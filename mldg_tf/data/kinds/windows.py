@@ -37,12 +37,12 @@ class Windows(Array):
         channels: Mapping[str, Number],
         rows: np.ndarray,
         options: ReadOptions,
-    ) -> "Windows":
+    ) -> Windows:
         values = np.stack([kind.parse(table[n], options) for n, kind in channels.items()], axis=1)
         scaling.check_float32(np.nan_to_num(values, nan=np.nanmedian(values)), "Some channels")
         return cls(values.astype(np.float32)[rows], channels, table.index.to_numpy()[rows[:, 0]])
 
-    def take(self, rows: np.ndarray) -> "Windows":
+    def take(self, rows: np.ndarray) -> Windows:
         return Windows(self.values[rows], self.channels, self._starts[rows])
 
     def places(self, rows: np.ndarray) -> list[str]:
@@ -58,7 +58,7 @@ class Windows(Array):
     @staticmethod
     def cut_at(
         source: Any, export: Contract, options: ReadOptions
-    ) -> tuple["Windows", pd.DataFrame, Any]:
+    ) -> tuple[Windows, pd.DataFrame, Any]:
         """Returns a file's windows, their names, and any label cells with each one's rows."""
         if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
             raise wrong_source("a table of samples", source)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import columns, gaps, labels, names
+from mldg_tf.data import columns, gaps, labels, locating, names
 from mldg_tf.data.columns import Category, Column, Number, Prose
 from mldg_tf.data.columns.identifiers import is_identifier
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.formats import site_files
 from mldg_tf.data.formats.table_files import Source, TableFile
 from mldg_tf.data.kinds import Images, Kind, Table, Windows, windows
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
@@ -19,7 +18,7 @@ from mldg_tf.errors import UserError, listing
 
 
 def read(source: Source, options: ReadOptions) -> Dataset:
-    file, label, domain = _open(source, options)
+    file, label, domain = locating.labelled_table(source, options)
     roles = (options.group_column, options.image_column, options.weight_column)
     group, image, weight = (name and file.find(name) for name in roles)
     if label in (domain, group, image, weight):
@@ -93,21 +92,6 @@ def typed_frame(
     """Reads a frame that holds only inputs, as `read` reads a file. Also returns its notes."""
     file, notes = TableFile(frame, (), options), list[str]()
     return _typed(file, _read_columns(file, _features(file, ()), ()), domains, notes), notes
-
-
-def _open(source: Source, options: ReadOptions) -> tuple[TableFile, str, str | None]:
-    """Returns the file, its label column, and its domain column if it has one."""
-    label, domain = options.label_column or "label", options.domain_column or "domain"
-    needed = [label, domain] if options.names_domains else [label]
-    file = site_files.opened(source, needed, options, domain)
-    if not all(map(file.index.find, {*needed} - {options.label_column, options.domain_column})):
-        raise UserError(
-            "A table needs label_column and domain_column, or make_domains in place of the "
-            f"latter. The columns of {file.path} are: {listing(filter(None, file.columns))}"
-        )
-    file.check_all_have(file.find(label))
-    has_domains = options.names_domains or file.index.find(domain)
-    return file, file.find(label), file.find(domain) if has_domains else None
 
 
 def _features(file: TableFile, reserved: Collection[str]) -> list[str]:

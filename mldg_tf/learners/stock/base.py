@@ -35,7 +35,7 @@ class Problem:
     task: Task
 
     @classmethod
-    def of(cls, sources: Sources, seed: int, most_rows: int) -> "Problem":
+    def of(cls, sources: Sources, seed: int, most_rows: int) -> Problem:
         """Past `most_rows`, or what memory holds, the largest domains are sampled."""
         train, most = sources.train, min(most_rows, _MOST_VALUES // int(np.prod(sources.shape)))
         codes = pd.factorize(train.domains)[0]

@@ -6,7 +6,7 @@ from typing import Any
 from mldg_tf.errors import DivergedError
 from mldg_tf.study.records import Job, Outcome, Record, Runs
 
-Outcomes = Generator[tuple[int, Outcome], None, None]
+Outcomes = Generator[tuple[int, Outcome]]
 Executor = Callable[[Any, Sequence[Job]], Outcomes]
 
 

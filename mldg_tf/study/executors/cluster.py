@@ -1,5 +1,6 @@
 """Spreading a sweep's runs over a Dask cluster. This is the only module that imports Dask."""
 
+import collections
 import dataclasses
 import threading
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mldg_tf import data, progress
+from mldg_tf.data import locating
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.errors import UserError
 from mldg_tf.study.executors import Outcomes, attempt
@@ -37,9 +39,30 @@ def on_dask(address: str, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
             runner.fingerprint,
             pure=False,
         )
-        futures = [client.submit(_run, study, _Opaque(j), pure=False) for j in enumerate(jobs)]
-        outcomes = (future.result() for future in distributed.as_completed(futures))
-        yield from progress.counted(outcomes, "Training", len(jobs), " runs")
+        yield from progress.counted(_dealt(client, study, jobs), "Training", len(jobs), " runs")
+
+
+def _dealt(client: Any, study: Any, jobs: Sequence[Job]) -> Outcomes:
+    """Hands each idle worker one job.
+
+    A worker runs one at a time. Dask would give it one for each of its threads, to wait there.
+    """
+    import distributed
+
+    waiting, busy = collections.deque(enumerate(jobs)), dict[Any, str]()
+    while waiting or busy:
+        for worker in sorted(client.nthreads().keys() - set(busy.values()))[: len(waiting)]:
+            job, where = (
+                _Opaque(waiting.popleft()),
+                {"workers": worker, "allow_other_workers": True},
+            )
+            busy[client.submit(_run, study, job, pure=False, **where)] = worker
+        if not busy:
+            client.wait_for_workers(1)
+            continue
+        for future in distributed.wait(list(busy), return_when="FIRST_COMPLETED").done:
+            del busy[future]
+            yield future.result()
 
 
 class _Opaque:
@@ -60,7 +83,7 @@ def _portable(dataset: Dataset) -> _Opaque:
         return _Opaque(dataset)
     name = (
         str(Path(dataset.name).resolve())
-        if dataset.name not in data.reading.BUILT_IN and Path(dataset.name).exists()
+        if dataset.name not in locating.BUILT_IN and Path(dataset.name).exists()
         else dataset.name
     )
     folders = {
