@@ -10,8 +10,7 @@ from mldg_tf.engine import convolution
 from mldg_tf.engine.intercepting import replaced_calls
 from mldg_tf.engine.private import layers_of, profiles
 
-_MOST_STEPS = 64
-_MOST_BYTES = 32 * 2**20
+_LIMITS = ((64, 32 * 2**20), (256, 8 * 2**20))  # Steps and bytes of a call: either pair will do.
 _MOST_WORK = 2e9  # Weights times examples in a call: keeps progress and Ctrl-C responsive.
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _SLOW_UNDER_CPU_XLA = (
@@ -47,8 +46,8 @@ def steps_per_call(
     if any(map(_needs_every_batch, callbacks)):
         return 1
     batch_bytes = sum(a.nbytes for a in keras.tree.flatten(batch) if a is not None)
-    most = min(_MOST_STEPS, _MOST_BYTES / batch_bytes, _MOST_WORK / (num_weights * batch_size))
-    return max(1, int(most))
+    most = max(min(steps, size / batch_bytes) for steps, size in _LIMITS)
+    return max(1, int(min(most, _MOST_WORK / (num_weights * batch_size))))
 
 
 def _needs_every_batch(callback: keras.callbacks.Callback) -> bool:

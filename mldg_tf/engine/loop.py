@@ -49,7 +49,7 @@ class Batches(Protocol):
     @property
     def layout(self) -> Any: ...
 
-    def block(self, seed: int, first_step: int, count: int) -> Any: ...
+    def pooled(self, seed: int, first_step: int, count: int, most: int) -> programs.Pooled: ...
 
 
 class Steppable(private.Model):
@@ -157,9 +157,9 @@ class Loop:
             until_next_adjustment = model.adjust(first_step + done)
             count = min(runner.size, self._steps - done, until_next_adjustment)
             self.hooks.on_train_batch_begin(done)
-            block = self._batches.block(seed, first_step + done, count)
+            block = self._batches.pooled(seed, first_step + done, count, runner.size)
             try:
-                logs = runner(block, count)
+                logs = runner(block)
             except tf.errors.InvalidArgumentError as error:
                 # A loss, metric or layer that XLA lacks is found on compiling, before any step.
                 if (
@@ -170,7 +170,7 @@ class Loop:
                 model.compiled_as.choose_xla(model, False)
                 model.compiled_as.xla = False
                 runner = self._runner()
-                logs = runner(block, count)
+                logs = runner(block)
             done += count
             self.hooks.on_train_batch_end(done - 1, logs)
             for name in ("loss", "meta_objective"):
@@ -182,12 +182,13 @@ class Loop:
                 self._stop(f"The weights {variable.path} stopped being finite", block)
         return {**logs, **{name: getattr(model, name) for name in sorted(model.measured)}}
 
-    def _stop(self, what: str, block: Any) -> None:
+    def _stop(self, what: str, block: programs.Pooled) -> None:
         model = self._model
         terminating = (isinstance(c, keras.callbacks.TerminateOnNaN) for c in self.hooks.callbacks)
         if model.stop_training and any(terminating):
             return
-        floats = [a for a in keras.tree.flatten(block) if a is not None and a.dtype.kind == "f"]
+        arrays = [a.numpy()[block.rows] for a in keras.tree.flatten(block.pool) if a is not None]
+        floats = [array for array in arrays if array.dtype.kind == "f"]
         if all(np.isfinite(array).all() for array in floats):
             knobs = " or ".join(["the learning rate", *model.setting_variables])
             cause = f"The data is finite: scale it, or lower {knobs}"

@@ -1,8 +1,9 @@
 """Tracing and calling compiled programs, so that each call rounds alike."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -65,11 +66,38 @@ def repeatable(function: Any, model: keras.Model, *examples: Any) -> Any:
     return call
 
 
+@dataclasses.dataclass(frozen=True)
+class Pooled:
+    """Batches as `rows` [K, batch] of the tensors in `pool`, which are nested as a batch is."""
+
+    pool: Any
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, block: Any, most: int) -> Self:
+        """Takes stacked batches, and leaves room for `most` of them."""
+        count, size = next(a for a in keras.tree.flatten(block) if a is not None).shape[:2]
+        flat = map_arrays(lambda a: a.reshape(count * size, *a.shape[2:]), block)
+        return cls(cls.filled(flat, most * size), np.arange(count * size).reshape(count, size))
+
+    @staticmethod
+    def filled(arrays: Any, room: int) -> Any:
+        return map_arrays(lambda array: _padded(array, room), arrays)
+
+
+def _padded(array: np.ndarray, length: int) -> tf.Tensor:
+    tensor = tf.convert_to_tensor(array)
+    if len(array) == length:
+        return tensor
+    widths = [[0, length - len(array)], *[[0, 0]] * (array.ndim - 1)]
+    return tf.pad(tensor, widths, constant_values=tf.zeros([], tensor.dtype))
+
+
 class StepRunner:
     """Runs up to `size` steps in one call of one compiled program.
 
-    The number of steps is an argument and a short block is padded, so the end of an epoch takes
-    exactly its steps and compiles nothing new.
+    The number of steps is an argument and the pool is padded, so the end of an epoch takes exactly
+    its steps, and neither it nor other data compiles anything new.
     """
 
     def __init__(
@@ -84,13 +112,16 @@ class StepRunner:
     ):
         self.size = size
 
-        def run(block: Any, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        def run(pool: Any, rows: tf.Tensor, count: tf.Tensor) -> dict[str, tf.Tensor]:
             def one_step(index: tf.Tensor) -> list[tf.Tensor]:
-                step(map_arrays(lambda a: tf.gather(a, index), block))
+                own = tf.gather(rows, index)
+                step(map_arrays(lambda a: tf.gather(a, own), pool))
                 return [index + 1]
 
-            if size == 1:
-                step(map_arrays(lambda a: a[0], block))
+            if on_replicas:
+                step(pool)
+            elif size == 1:
+                one_step(tf.constant(0))
             else:
                 tf.while_loop(lambda index: index < count, one_step, [0], parallel_iterations=1)
             return results()
@@ -100,21 +131,17 @@ class StepRunner:
         self._context = _order(xla or on_replicas)
         self._traced: dict[str, Any] = {}
 
-    def __call__(self, block: Any, count: int) -> dict[str, Any]:
-        def padded(array: np.ndarray) -> tf.Tensor:
-            if count < self.size:
-                array = np.resize(array, (self.size, *array.shape[1:]))
-            return tf.convert_to_tensor(array)
-
-        arguments = map_arrays(padded, block), tf.constant(count)
+    def __call__(self, batches: Pooled) -> dict[str, Any]:
+        rows = _padded(batches.rows.astype(np.int32), self.size)
+        arguments = batches.pool, rows, tf.constant(len(batches.rows))
         with self._context():  # Tracing too: it decides there how loops are run.
             program = self._run if self._eager else self._program(*arguments)
             with contextlib.nullcontext() if self._eager else turns.given_up():
                 logs = program(*arguments)
         return {name: value.numpy().tolist() for name, value in logs.items()}
 
-    def _program(self, block: Any, count: tf.Tensor) -> Any:
+    def _program(self, *arguments: Any) -> Any:
         # Calling `tf.function` itself would count every model's first trace as a retrace, and warn.
-        if (shapes := signature(block)) not in self._traced:
-            self._traced[shapes] = self._function.get_concrete_function(block, count)
+        if (shapes := signature(arguments)) not in self._traced:
+            self._traced[shapes] = self._function.get_concrete_function(*arguments)
         return self._traced[shapes]

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from mldg_tf import files, seeds
 from mldg_tf.data.batching import sampling
-from mldg_tf.data.batching.examples import Examples, rows_by_name
-from mldg_tf.engine.programs import map_arrays
+from mldg_tf.data.batching.examples import Examples, Rows, rows_by_name
+from mldg_tf.engine.programs import Pooled, map_arrays
 from mldg_tf.errors import UserError, check_at_least
 
 _PROBED_BATCHES = 2
@@ -50,6 +50,10 @@ class Episodes(abc.ABC):
     def sample(self, seed: int, count: int) -> Any:
         """Like `block`, for measurements: it takes nothing away from training."""
 
+    def pooled(self, seed: int, first_step: int, count: int, most: int) -> Pooled:
+        """Returns the same batches as rows of a pool, which has room for `most` batches."""
+        return Pooled.of(self.block(seed, first_step, count), most)
+
     def fingerprint(self) -> str:
         """Tells other data from this by the layout and a few batches."""
         arrays = [a for a in keras.tree.flatten(self.sample(0, _PROBED_BATCHES)) if a is not None]
@@ -72,6 +76,7 @@ class ArrayEpisodes(Episodes):
         self._rows = np.concatenate(list(rows.values()))
         self._sizes = np.array([len(r) for r in rows.values()])
         self._starts = np.cumsum(self._sizes) - self._sizes
+        self._pools: dict[int, Any] = {}
 
     def block(self, seed: int, first_step: int, count: int) -> Any:
         domains = self._draw_domains(seed, first_step, count)
@@ -82,6 +87,19 @@ class ArrayEpisodes(Episodes):
             lambda a: a.reshape(count, self.batch_size, *a.shape[1:]),
             ({"x": x, "domain": ids, **self.tags(rows)}, y, weight),
         )
+
+    def pooled(self, seed: int, first_step: int, count: int, most: int) -> Pooled:
+        """Examples that all fit in the pool are put there once, and only row numbers follow."""
+        examples, room = self._examples, most * self.batch_size
+        is_lazy = isinstance(examples.x, Rows)  # It may give a row anew each time.
+        if type(self) is not ArrayEpisodes or is_lazy or len(examples) > room:
+            return super().pooled(seed, first_step, count, most)
+        if room not in self._pools:
+            x, y, weight = examples.arrays(self._rows)
+            ids = np.repeat(np.arange(len(self.names), dtype=np.int32), self._sizes)
+            self._pools = {room: Pooled.filled(({"x": x, "domain": ids}, y, weight), room)}
+        layout = (self._sizes, self.domains_per_batch, self.per_domain)
+        return Pooled(self._pools[room], sampling.draw_ahead(seed, first_step, count, *layout))
 
     def draw_rows(self, seed: int, steps: np.ndarray, domains: np.ndarray) -> np.ndarray:
         """Maps steps [K] and their domains [K, M] to rows [K, M, per_domain]."""

@@ -1,11 +1,14 @@
 """Which domains and examples each training step takes, as a function of seed and step."""
 
+import functools
+
 import numpy as np
 
 from mldg_tf import seeds
 from mldg_tf.errors import UserError, check_at_least
 
 DEFAULT_MOST_DOMAINS = 16
+_ROWS_AHEAD = 2**14
 
 
 def domains_in_batch(num_domains: int, asked: int | None, batch_size: int | None = None) -> int:
@@ -45,3 +48,28 @@ def draw_examples(
     keys = seeds.mix(seed, "examples", domains[..., None], passes)
     size = np.repeat(sizes[domains].ravel(), per_domain)
     return seeds.shuffled(position.ravel(), size, keys.ravel()).reshape(position.shape)
+
+
+def draw_ahead(
+    seed: int, first_step: int, count: int, sizes: np.ndarray, per_batch: int, per_domain: int
+) -> np.ndarray:
+    """Returns these steps' examples [K, batch], numbered through one domain after another.
+
+    It draws many steps at a time and keeps them: the runs of a study often take the same batches.
+    """
+    span = max(1, _ROWS_AHEAD // (per_batch * per_domain))
+    first, last = first_step // span, (first_step + count - 1) // span
+    layout = (span, tuple(sizes.tolist()), per_batch, per_domain)
+    drawn = np.concatenate([_drawn(seed, index, *layout) for index in range(first, last + 1)])
+    return drawn[first_step - first * span :][:count]
+
+
+@functools.lru_cache(maxsize=64)
+def _drawn(
+    seed: int, index: int, span: int, counts: tuple[int, ...], per_batch: int, per_domain: int
+) -> np.ndarray:
+    steps, sizes = index * span + np.arange(span), np.array(counts)
+    domains = draw_domains(seed, steps, len(sizes), per_batch)
+    starts = (np.cumsum(sizes) - sizes)[domains][..., None]
+    positions = starts + draw_examples(seed, steps, domains, sizes, per_domain)
+    return positions.reshape(span, -1).astype(np.int32)
