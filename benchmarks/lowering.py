@@ -24,6 +24,7 @@ def export(case: cases.Case, folder: Path) -> None:
         values = {id(variable.handle): variable for variable in program.variables}
         captured = [values.get(id(tensor), tensor) for tensor in program.captured_inputs]
         given = [tensor for tensor in tf.nest.flatten(arguments) if tensor is not None]
+        saved["count_at"] = len(given) - 1  # The rows of each step come just before their count.
         saved["inputs"] = [tensor.numpy() for tensor in given + captured]
         saved["text"] = runner._function.experimental_get_compiler_ir(*arguments)("stablehlo")
         return program
@@ -31,10 +32,11 @@ def export(case: cases.Case, folder: Path) -> None:
     with (
         mock.patch.object(programs.StepRunner, "_program", saving),
         mock.patch.object(execution, "fast_convolutions", contextlib.nullcontext),
-        mock.patch.object(execution, "steps_per_call", return_value=1),
+        mock.patch.object(execution, "steps_per_call", return_value=case.batches),
     ):
         model.fit(x, y, domains=domains, batch_size=len(x), verbose=0)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "step.mlir").write_text(saved["text"])
     np.savez(folder / "inputs.npz", *saved["inputs"])
+    (folder / "count_at.txt").write_text(str(saved["count_at"]))
     np.savez(folder / "weights.npz", *(variable.numpy() for variable in model.trainable_weights))

@@ -43,8 +43,16 @@ def trainer(folder: Path, steps: int) -> Callable[[], Any]:
             if not min(errors) <= _MOST_ERROR * np.abs(weights).mean():
                 raise ValueError(f"Under PJRT, weights differ from TensorFlow's by {min(errors)}.")
 
+    at = int((folder / "count_at.txt").read_text())
+    rows = np.array(inputs[at - 1])
+    inputs[at - 1] = jax.device_put(np.broadcast_to(rows[0], rows.shape), device)
+    # As in `fit`, one call takes several steps.
+    sizes = [min(len(rows), steps - done) for done in range(0, steps, len(rows))]
+    counts = [jax.device_put(np.int32(size), device) for size in sizes]
+
     def train() -> None:
-        for _ in range(steps):
+        for count in counts:
+            inputs[at] = count
             step()
         jax.block_until_ready(inputs)
 

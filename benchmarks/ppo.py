@@ -50,7 +50,7 @@ def _ours(contender: str, environment: str) -> Any:
 
     def train(seed: int) -> Any:
         with seeds.initializers(seed):
-            agent.restart(seed, domains.network(activation="tanh").get_weights())
+            agent.restart(seed, ppo.prepared(domains.network(activation="tanh")).get_weights())
         agent.fit(domains, steps_per_epoch=updates, episodes_per_domain=slots, verbose=0)
         return agent.act
 

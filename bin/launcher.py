@@ -36,12 +36,17 @@ def _extras() -> list[str]:
 
 def _set_up(python: str) -> None:
     requirements, installed = ROOT / "requirements.txt", VENV / "requirements.txt"
+    marker = VENV / "made-with.txt"
 
-    extras = _extras()
-    wanted = requirements.read_bytes() + " ".join([VERSION, *extras]).encode()
+    wanted = [VERSION, *_extras()]
+
+    def noted() -> list[str]:
+        """Returns the version of Python that `.venv` has, and its extras."""
+        return marker.read_text().split() if marker.exists() else []
 
     def is_current() -> bool:
-        return installed.exists() and installed.read_bytes() == wanted
+        same = installed.exists() and installed.read_bytes() == requirements.read_bytes()
+        return same and set(wanted) <= set(noted())
 
     if is_current():
         return
@@ -54,7 +59,12 @@ def _set_up(python: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not is_current():
             print(f"Setting up {VENV}. This takes a few minutes, once.", file=sys.stderr)
-            subprocess.run([base, "-m", "venv", "--clear", str(VENV)], check=True, cwd=ROOT)
+            if VERSION not in noted():  # Otherwise what the user has added stays.
+                subprocess.run([base, "-m", "venv", "--clear", str(VENV)], check=True, cwd=ROOT)
+                marker.write_text(VERSION)
             install = ["install", "--quiet", "--disable-pip-version-check", "-r", str(requirements)]
-            subprocess.run([python, "-m", "pip", *install, *extras], check=True, stdout=sys.stderr)
-            installed.write_bytes(wanted)
+            subprocess.run(
+                [python, "-m", "pip", *install, *wanted[1:]], check=True, stdout=sys.stderr
+            )
+            installed.write_bytes(requirements.read_bytes())
+            marker.write_text(" ".join(wanted))

@@ -14,7 +14,7 @@ import pandas as pd
 from mldg_tf.errors import UserError
 
 FORMAT = 1  # Of `result.json` and run records.
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 EXPORT_DESCRIPTION = Path("assets.extra", "mldg_tf.json")
 DRAFT_PREFIX = ".mldg_tf-writing-"
 

@@ -34,8 +34,7 @@ def portfolio(sources: Sources, recipe: Recipe, settings: Settings) -> dict[str,
     """Returns the candidates that suit these sources. `settings` are the networks'."""
     if "sentences" not in sources.views:
         return _candidates(sources, recipe, settings)
-    # Where the two views share no feature, there is only text, and an encoder's outputs are tame.
-    alone = sum(map(len, sources.views.values())) == sources.shape[0]
+    alone = "" not in sources.views  # Then all that a candidate sees is an encoder's tame outputs.
     found = _candidates(dataclasses.replace(sources, tame=alone), recipe, settings)
     found |= {"linear-stronger": Linear({"penalty": 2000})}
     return {name: _on("sentences", learner) for name, learner in found.items()} | {

@@ -38,16 +38,23 @@ class Kernel:
         on_product: Callable[[tf.Tensor, tf.Tensor], None] = lambda x, y: None,
     ):
         self.base, self.steps, self._on_product = base, steps, on_product
+        self._graph = tf.compat.v1.get_default_graph()
         # A compiled program drops this, unless a regularizer or a tied layer reads it.
         self.formed = tf.identity(sum((step.formed() for step in steps), base))
 
     def times(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, self.base.dtype)
         rows = tf.reshape(x, [-1, x.shape[-1]])
-        y = rows @ self.base
-        for step in self.steps:
-            y += tf.matmul(rows, step.left, transpose_b=True) @ step.right
-        self._on_product(rows, y)
-        return tf.reshape(y, [*x.shape[:-1], y.shape[-1]])
+        if tf.compat.v1.get_default_graph() is self._graph:
+            y = rows @ self.base
+            for step in self.steps:
+                y += tf.matmul(rows, step.left, transpose_b=True) @ step.right
+            self._on_product(rows, y)
+        else:  # A tape cannot watch a product inside a loop or a branch.
+            y = rows @ self.formed
+        return (
+            y if x.shape.rank == 2 else tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], y.shape[-1]])
+        )
 
 
 def pays(shape: tuple[int, int], train: int, test: int, variant: str) -> bool:

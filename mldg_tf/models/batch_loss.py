@@ -38,8 +38,8 @@ def plain_dense_layers(model: keras.Model) -> dict[int, keras.Layer]:
 def _multiplying_by(model: keras.Model, kernels: Mapping[int, Kernel]) -> Any:
     """Returns a context in which dense layers use these in place of their own kernels."""
 
-    def call(layer: Any, _: Any, x: tf.Tensor, training: Any = None) -> tf.Tensor:
-        y = kernels[id(layer.kernel)].times(x)
+    def call(layer: Any, _: Any, inputs: tf.Tensor, training: Any = None) -> tf.Tensor:
+        y = kernels[id(layer.kernel)].times(inputs)
         return layer.activation(y if layer.bias is None else y + layer.bias)
 
     layers = plain_dense_layers(model) if kernels else {}

@@ -99,11 +99,11 @@ def framing(name: str, image_size: int) -> Framing:
     name = os.path.expanduser(name)
     config = {} if is_alexnet(name) else _config(HANDLES.get(name, name), _PREPROCESSOR)
     method = "bicubic" if config.get("resample") == Image.Resampling.BICUBIC else "bilinear"
-    if not config.get("do_center_crop") or "shortest_edge" not in config["size"]:
+    if not config.get("do_center_crop"):
         return Framing(image_size, method)
-    return Framing(
-        image_size, method, config["crop_size"]["height"] / config["size"]["shortest_edge"]
-    )
+    # A size is a number, or a dict with the shortest edge or else the height and the width.
+    resized, kept = (max(keras.tree.flatten(config[key])) for key in ("size", "crop_size"))
+    return Framing(image_size, method, min(kept / resized, 1.0))
 
 
 def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, Any]:

@@ -13,7 +13,6 @@ from mldg_tf.rl.playing import play
 from mldg_tf.rl.ppo import PPO
 from mldg_tf.rl.q_learning import QLearning
 from mldg_tf.rl.reinforce import Reinforce
-from mldg_tf.rl.scaling import RunningScale
 
 __all__ = [
     "MLDG",
@@ -29,7 +28,6 @@ __all__ = [
     "QLearning",
     "RandomSource",
     "Reinforce",
-    "RunningScale",
     "UndoBias",
     "family",
     "play",

@@ -52,10 +52,12 @@ class Agent(SteppedModel):
         trained_in: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ):
-        super().__init__(network, **kwargs)
         if not isinstance(algorithm, Algorithm):
             check_choice("`algorithm`", algorithm, ALGORITHMS)
             algorithm = ALGORITHMS[algorithm]()
+        super().__init__(
+            algorithm.prepared(network) if isinstance(network, keras.Model) else network, **kwargs
+        )
         self.algorithm = algorithm
         self.return_mean = keras.metrics.Mean(name="return")
         self._memory = _Memory(dict(trained_in) if trained_in else None)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from mldg_tf.errors import UserError, check_at_least
@@ -32,6 +33,10 @@ class Algorithm(abc.ABC):
         check_at_least(1, action_repeat=self.action_repeat)
         if not 0 < self.discount <= 1:
             raise UserError(f"`discount` must lie in (0, 1]. Received: discount={self.discount}")
+
+    def prepared(self, network: keras.Model) -> keras.Model:
+        """Returns the network that an agent holds, given the user's."""
+        return network
 
     def check(self, actions: Actions) -> None:  # noqa: B027
         """Refuses actions that the algorithm does not suit."""

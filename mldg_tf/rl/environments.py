@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from mldg_tf.engine.private import time_limit
 from mldg_tf.errors import UserError
-from mldg_tf.rl.scaling import RunningScale
 from mldg_tf.rl.spaces import Actions
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
@@ -102,13 +101,11 @@ class Environments(abc.ABC):
         return tuple(self.observation_space.shape or ())
 
     def network(self, hidden: tuple[int, ...] = (64, 64), activation: str = "relu") -> keras.Model:
-        """Returns a dense policy or value network. Bounded inputs are scaled to [-1, 1].
-
-        PPO replaces that scale by the mean and deviation of what it has seen.
-        """
+        """Returns a dense policy or value network. Bounded inputs are scaled to [-1, 1]."""
         assert isinstance(self.observation_space, gymnasium.spaces.Box)
         low, high = (
-            b.astype(float) for b in (self.observation_space.low, self.observation_space.high)
+            np.ravel(b).astype(float)
+            for b in (self.observation_space.low, self.observation_space.high)
         )
         bounded = (high - low > 0) & (high - low < _LARGEST_BOUND)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
@@ -117,8 +114,10 @@ class Environments(abc.ABC):
         return keras.Sequential(
             [
                 keras.Input(self.observation_shape),
-                RunningScale(((high + low) / 2).tolist(), ((high - low) / 2).tolist()),
                 keras.layers.Flatten(),
+                keras.layers.Rescaling(
+                    (2 / (high - low)).tolist(), ((low + high) / (low - high)).tolist()
+                ),
                 *(keras.layers.Dense(units, activation) for units in hidden),
                 keras.layers.Dense(self.actions.outputs, kernel_initializer=small),
             ]

@@ -1,6 +1,7 @@
 """Environments written in TensorFlow, with a domain's parameters as data."""
 
 import abc
+import copy
 import functools
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
@@ -65,7 +66,11 @@ class Physics(Environments):
         return type(self), self.max_steps
 
     def subset(self, names: Sequence[str]) -> Physics:
-        return type(self)({name: self.domains[name] for name in names}, self.max_steps)
+        chosen = copy.copy(self)  # Making every environment again would take longer than a run.
+        chosen.names, chosen.domains = list(names), {name: self.domains[name] for name in names}
+        chosen.factories = {name: self.factories[name] for name in names}
+        chosen.parameters = self.parameters[list(map(self.names.index, names))]
+        return chosen
 
     def describe(self) -> dict[str, Any]:
         return {

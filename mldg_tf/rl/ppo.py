@@ -12,7 +12,7 @@ from mldg_tf.errors import UserError, check_at_least
 from mldg_tf.rl.algorithm import Algorithm, Chooser, Network
 from mldg_tf.rl.distributions import log_probability, sampler
 from mldg_tf.rl.rollout import Rollout, discounted_sums
-from mldg_tf.rl.scaling import RunningScale
+from mldg_tf.rl.scaling import RunningScale, normalising
 from mldg_tf.rl.spaces import Actions
 
 _CRITIC_UNITS = (64, 64)
@@ -59,6 +59,7 @@ class PPO(Algorithm):
         epochs: The passes over a step's decisions.
         minibatches: The updates in each pass. Each takes equally many decisions of every domain.
         value_weight: Of the value function's squared error, on standardised returns.
+        normalize: Whether the policy gets observations standardised by running statistics.
     """
 
     discount: float = 0.97
@@ -67,6 +68,7 @@ class PPO(Algorithm):
     epochs: int = 10
     minibatches: int = 8
     value_weight: float = 0.5
+    normalize: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +76,9 @@ class PPO(Algorithm):
         check_at_least(0, clip=self.clip, value_weight=self.value_weight)
         if not 0 <= self.trace <= 1:
             raise UserError(f"`trace` must lie between 0 and 1. Received: trace={self.trace}")
+
+    def prepared(self, network: keras.Model) -> keras.Model:
+        return normalising(network) if self.normalize else network
 
     def explorer(
         self, actions: Actions, shape: tuple[int, int], seed: tf.Tensor, step: tf.Tensor

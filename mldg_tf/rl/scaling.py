@@ -3,14 +3,17 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+from mldg_tf.engine.private import layers_of
 
 _MOST_DEVIATIONS = 10.0
 
 
 @keras.saving.register_keras_serializable(package="mldg_tf.rl")
 class RunningScale(keras.layers.Layer):
-    """Standardises each input value. PPO keeps it up to date, if it is a network's first layer.
+    """Standardises each input value by the statistics of all that `update` has been given.
 
     Until the first update, it subtracts `center` and divides by `spread`.
     """
@@ -44,3 +47,25 @@ class RunningScale(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._first()}
+
+
+def normalising(network: keras.Model) -> keras.Model:
+    """Returns a model with the same trainable layers behind a `RunningScale`.
+
+    That takes the place of the scale by bounds in `Environments.network`. A network with any other
+    scaling of its own is left as it is.
+    """
+    scalings = (RunningScale, keras.layers.Rescaling, keras.layers.Normalization)
+    front = [type(layer) for layer in network.layers[:2]]
+    if isinstance(network, keras.Sequential) and front == [keras.layers.Flatten, scalings[1]]:
+        flatten, fixed, *rest = network.layers
+        shape, zeros = network.input_shape[1:], np.zeros(flatten.output.shape[1])
+        spread = 1 / (zeros + fixed.scale)
+        scale = RunningScale(
+            *(np.reshape(a, shape).tolist() for a in (-spread * fixed.offset, spread))
+        )
+        return keras.Sequential([keras.Input(shape), scale, flatten, *rest])
+    if layers_of(network, scalings):
+        return network
+    inputs = [keras.Input(network.input_shape[1:])] if hasattr(network, "inputs") else []
+    return keras.Sequential([*inputs, RunningScale(), network])

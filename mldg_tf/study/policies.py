@@ -115,9 +115,9 @@ class PolicyRunner(Runs):
     def _train(self, job: Job) -> tuple[Any, KeepBest, list[Weights]]:
         """Also returns the network's weights at the start and at each checkpoint."""
         names = self.source_names([*job.held_out, *job.withheld])
-        agent, sources = self._agent(job.method, job.lane, len(names)), self.domains.subset(names)
+        agent, sources = self._agent(job.method, job.lane, names), self.domains.subset(names)
         with seeds.initializers(job.seed):
-            checkpoints = [self._network().get_weights()]
+            checkpoints = [self._network(names).get_weights()]
         agent.restart(job.seed, checkpoints[0])
         settings = dict(job.settings)
         if share := settings.pop(ladder.SHARE, 0):
@@ -156,17 +156,21 @@ class PolicyRunner(Runs):
 
     def trained(self, method: Learner, weights: Sequence[Any], sources: Sequence[str]) -> Any:
         """Returns the method's agent with these network weights."""
-        agent = self._agent(method, 0, len(sources))
+        agent = self._agent(method, 0, sources)
         agent.network.set_weights([np.asarray(w, np.float32) for w in weights])
         return agent
 
-    def _network(self) -> keras.Model:
-        return self.domains.network(self.recipe.hidden, self.recipe.activation)
+    def _network(self, sources: Sequence[str]) -> keras.Model:
+        network = self.domains.subset(sources).network(self.recipe.hidden, self.recipe.activation)
+        return self.recipe.algorithm.prepared(network)
 
-    def _agent(self, method: Learner, lane: int, sources: int) -> Any:
+    def _agent(self, method: Learner, lane: int, sources: Sequence[str]) -> Any:
         assert isinstance(method, Method)
-        if (key := (method.key, lane, sources)) not in self._agents:
-            self._agents[key] = method.build(self._network(), algorithm=self.recipe.algorithm)
+        bounds = repr(self.domains.subset(sources).observation_space)  # They scale the inputs.
+        if (key := (method.key, lane, len(sources), bounds)) not in self._agents:
+            self._agents[key] = method.build(
+                self._network(sources), algorithm=self.recipe.algorithm
+            )
             self._agents[key].compile(self.recipe.optimizer())
             self._agents[key].remember(self.domains)  # A resumed study exports without training.
         return self._agents[key]

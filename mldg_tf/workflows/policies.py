@@ -57,6 +57,8 @@ def compare_policies(
         episodes_per_domain (int): For environments, how many episodes run side by side in each.
     """
     runner = _runner(environments, options)
+    if isinstance(methods, Mapping):
+        raise UserError("With environments, `methods` is a list of names.")
     chosen = {name: _method(name) for name in (policies.BASELINE, *(methods or _DEFAULT_METHODS))}
     verdict.check_domains(len(runner.domains.names))
     check_at_least(2, folds=count_of(folds))
@@ -152,12 +154,13 @@ def comparison(sweep: Sweep, trials: Sequence[Trial], config: Mapping[str, Any])
         for name, final in found[None].items()
     }
     folds = [(held_out, seed) for held_out, seed in sweep.folds if held_out]
+    searched = any(trial.number for trial in trials)  # It takes three sources.
     in_batch = np.mean([min(len(runner.source_names(h)), DEFAULT_MOST_DOMAINS) for h, _ in folds])
     total = round(recipe.steps * recipe.episodes_per_domain * in_batch * domains.max_steps)
     return {
         "config": {**_config(sweep), **config},
         "metric": runner.metric,
-        "selection": "held-out sources" if sweep.trials > 1 else "return in the source domains",
+        "selection": "held-out sources" if searched else "return in the source domains",
         "baseline": policies.BASELINE,
         "environment_steps": {"final": total, "early": total // CHECKPOINTS},
         "adapting_episodes": ADAPTING_EPISODES,

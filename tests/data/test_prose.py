@@ -25,6 +25,13 @@ def test_sentences_are_text_and_names_addresses_and_phrases_are_not():
     assert isinstance(read(frame, text_columns="who").types["who"], Prose)
 
 
+def test_a_name_counts_only_as_a_whole_and_repeated_short_texts_have_words():
+    frame = samples.reviews().rename(columns={"review": "pathology_report"})
+    dataset = mldg_tf.data.load(frame, **samples.TABLE_ROLES)
+    assert "as free text: 'pathology_report'" in dataset.notes[0]
+    assert len(Prose().fit(pd.Series(["fever", "cough"] * 2, dtype="category"), True).hashes) == 2
+
+
 def test_word_weights_match_scikit_learn_and_keep_no_word():
     texts = ["Good food, very good", "bad FOOD!", "very bad Zebediah", "good", ""]
     column = Prose().fit(pd.Series(texts, dtype="category"), standardize=True)

@@ -41,9 +41,9 @@ def test_a_batch_has_distinct_domains_and_depends_only_on_seed_and_step(count, a
 
 
 def test_pooled_batches_are_the_block_whether_or_not_the_examples_fit():
-    episodes = ArrayEpisodes(numbered([30, 7, 19]), 4000, 2)
-    for batches, first, most in ((episodes, 3, 9), (ArrayEpisodes(numbered([30, 7]), 4), 5, 9)):
-        found, (inputs, y, _) = batches.pooled(1, first, 7, most), batches.block(1, first, 7)
+    for batch_size in (4000, 4):  # The first crosses from one drawing ahead into the next.
+        batches = ArrayEpisodes(numbered([30, 7, 19]), batch_size, 2)
+        found, (inputs, y, _) = batches.pooled(1, 3, 7, 9), batches.block(1, 3, 7)
         np.testing.assert_array_equal(found.pool[1].numpy()[found.rows], y)
         for key, expected in inputs.items():
             np.testing.assert_array_equal(found.pool[0][key].numpy()[found.rows], expected)

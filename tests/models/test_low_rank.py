@@ -43,3 +43,28 @@ def test_factors_are_for_wide_layers_small_batches_and_known_objectives():
     assert not low_rank.pays((256, 7), 64, 32, "vanilla")
     assert not low_rank.pays((768, 256), 2048, 1024, "vanilla")
     assert not low_rank.pays((768, 256), 64, 32, "a user's own")
+
+
+class Cell(keras.layers.Layer):
+    state_size = 3
+
+    def build(self, shape):
+        self.dense = keras.layers.Dense(3, "tanh")
+        self.dense.build((None, 4))
+
+    def call(self, x, states):
+        state = self.dense(inputs=keras.ops.concatenate([x, states[0]], axis=1))
+        return state, [state]
+
+
+def test_a_dense_layer_inside_a_loop_still_takes_the_inner_step(monkeypatch):
+    (x, y, domains), found = samples.blobs(), []
+    for factored in (False, True):
+        monkeypatch.setattr(low_rank, "pays", lambda *_, answer=factored: answer)
+        keras.utils.set_random_seed(0)
+        network = keras.Sequential([keras.Input([4, 1]), keras.layers.RNN(Cell())])
+        model = mldg_tf.MLDG(network, alpha=0.3, beta=0.7, seed=0)
+        samples.compiled(model, optimizer=keras.optimizers.SGD(1.0))
+        model.train_on_batch(x[..., None], y, domains=domains)
+        found.append(samples.flat(network))
+    np.testing.assert_allclose(*found, atol=1e-12)

@@ -54,6 +54,13 @@ def test_a_central_crop_matches_pillow():
     np.testing.assert_allclose(found, np.asarray(expected), atol=1.5)
 
 
+@pytest.mark.parametrize("size", [256, {"shortest_edge": 256}, {"height": 256, "width": 256}])
+def test_each_spelling_of_a_size(tmp_path, size):
+    config = {"do_center_crop": True, "size": size, "crop_size": 224}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    assert backbones.framing(str(tmp_path), 224) == Framing(224, "bilinear", 0.875)
+
+
 def test_an_export_crops_once_and_precisions_are_cached_apart(
     tiny_backbones, tmp_path, empty_cache
 ):

@@ -10,6 +10,7 @@ from scipy import special
 from mldg_tf import rl
 from mldg_tf.rl.ppo import Critic
 from mldg_tf.rl.rollout import Rollout
+from mldg_tf.rl.scaling import RunningScale, normalising
 from tests import samples
 from tests.rl.test_meta_gradient import ALPHA, BETA, DOMAINS, gradient, outputs
 
@@ -55,7 +56,7 @@ def test_adapting_gives_a_better_agent_and_leaves_the_first_alone():
     keras.utils.set_random_seed(0)
     agent = rl.MLDG(dials(5).network(()), alpha=1e-6, algorithm=rl.Reinforce(discount=0.1))
     agent.compile(keras.optimizers.SGD(0.0))
-    agent.network.layers[0].mean.assign([1000.0])
+    agent.network.layers[1].offset = -1000.0
     agent.fit(dials(5, 7), steps_per_epoch=1, episodes_per_domain=2, verbose=0)
     before = samples.flat(agent)
     for best in (5, 6):
@@ -94,7 +95,7 @@ def test_each_minibatch_follows_the_meta_gradient_of_the_clipped_objective(varia
 
     keras.utils.set_random_seed(0)
     layers = [keras.Input([4]), keras.layers.Dense(3, "tanh"), keras.layers.Dense(2)]
-    ppo = rl.PPO(epochs=2, minibatches=2, clip=0.02)
+    ppo = rl.PPO(epochs=2, minibatches=2, clip=0.02, normalize=False)
     agent = Recording(keras.Sequential(layers), variant, ALPHA, BETA, algorithm=ppo, seed=0)
     agent.compile(keras.optimizers.SGD(1.0), run_eagerly=True)
     agent.fit(DOMAINS, steps_per_epoch=1, episodes_per_domain=4, verbose=0)
@@ -130,9 +131,19 @@ def test_each_minibatch_follows_the_meta_gradient_of_the_clipped_objective(varia
 def test_running_scale_equals_the_statistics_of_all_that_it_saw():
     x, layer = (
         np.random.default_rng(0).normal(5, 3, (30, 2)).astype("float32"),
-        rl.RunningScale(1.0, 2.0),
+        RunningScale(1.0, 2.0),
     )
     np.testing.assert_allclose(layer(x), (x - 1) / 2, atol=1e-5)
     for part in (x[:7], x[7:]):
         layer.update(part)
     np.testing.assert_allclose(layer(x), (x - x.mean(0)) / x.std(0), atol=1e-5)
+
+
+def test_normalising_starts_as_the_same_function_and_happens_once():
+    own = keras.Sequential([keras.Input([4]), keras.layers.Dense(2)])
+    seen = np.random.default_rng(0).normal(size=(5, 4)).astype("float32")
+    for network in (DOMAINS.network(), own):
+        wrapped = normalising(network)
+        assert isinstance(wrapped.layers[0], RunningScale)
+        np.testing.assert_allclose(wrapped(seen), network(seen), atol=1e-6)
+        assert normalising(wrapped) is wrapped

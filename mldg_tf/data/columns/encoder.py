@@ -58,11 +58,14 @@ class ColumnEncoder(keras.layers.Layer):
         return {name: c for name, c in self.columns().items() if isinstance(c, Prose)}
 
     def views(self) -> dict[str, np.ndarray]:
-        """Returns, for each way of reading prose, its features and those of all other columns."""
+        """Returns, for each way of reading prose, its features and those of all other columns.
+
+        Under "" are the other columns' alone.
+        """
         owners, ways = np.array(self.owners()), np.full(len(self.owners()), "", object)
         for name, column in self.prose().items():
             ways[owners == name] = column.views
-        return {way: np.flatnonzero((ways == way) | (ways == "")) for way in sorted({*ways} - {""})}
+        return {way: np.flatnonzero((ways == way) | (ways == "")) for way in sorted({*ways})}
 
     def inputs(self) -> dict[str, keras.KerasTensor]:
         return {n: keras.Input((), dtype=c.dtype, name=n) for n, c in self.columns().items()}

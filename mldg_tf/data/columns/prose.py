@@ -18,7 +18,9 @@ from mldg_tf.data.options import ReadOptions
 from mldg_tf.networks import identity, sentences
 
 _LEAST_WORDS, _LEAST_DISTINCT = 5, 20
-_NAMES_SOMETHING = re.compile(r"(?i)addr|street|name|url|link|path|agent|e.?mail$")
+_NAMES_SOMETHING = re.compile(
+    r"(?i)(address|addr|street|(^|[\W_])(name|url|link|path|user.?agent))[\W_\d]*$"
+)
 _MOST_WORDS = 2048
 _LENGTH = 3.0  # Of a text's word weights. It suits the penalty that standardised features get.
 _TEXTS_AT_ONCE = 512
@@ -64,14 +66,14 @@ class Prose(Column):
         ]
 
     def fit(self, values: pd.Series, standardize: bool) -> Self:
-        words = _words(text.distinct(values)[0])
+        texts, codes = text.distinct(values)
+        words = _words(texts)
         pairs = pd.DataFrame({"text": words.value_rowids(), "word": words.values}).drop_duplicates()
-        counts = (
-            pairs["word"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        )
-        # A word of one text teaches nothing, and may be a person's name.
+        rows = pd.Series(np.bincount(codes)[pairs["text"]]).groupby(pairs["word"].to_numpy()).sum()
+        counts = rows.sort_values(ascending=False, kind="stable")
+        # A word of one row teaches nothing, and may be a person's name.
         common = counts[counts > 1].head(_MOST_WORDS).sort_index()
-        rarity = 1 + np.log((1 + words.shape[0]) / (1 + common.to_numpy()))
+        rarity = 1 + np.log((1 + len(values)) / (1 + common.to_numpy()))
         fitted = dataclasses.replace(
             self, hashes=common.index.tolist(), rarity=rarity.round(4).tolist()
         )

@@ -169,4 +169,9 @@ def _typed(file: TableFile, cells: pd.DataFrame, domains: np.ndarray, notes: lis
                 "or read it as free text with text_columns."
             )
     types = {name: column for name, column in types.items() if name in cells}
+    if prose := [n for n, c in types.items() if isinstance(c, Prose) and not options.column_types]:
+        notes.append(
+            f"Read these columns as free text: {listing(map(repr, prose))}. If one is written "
+            "after the label is known, put it in drop_columns."
+        )
     return Table(values, types, cells[[n for n in cells if not is_plain(cells[n])]], options)

@@ -1,6 +1,7 @@
 """Spreading a sweep's runs over a Dask cluster. This is the only module that imports Dask."""
 
 import collections
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from mldg_tf.study.runs import Runner
 # On a worker: the study's runner, which keeps its compiled steps and runs one job at a time.
 _RUNNERS: dict[str, Runner] = {}
 _BUSY = threading.Lock()
+_PATIENCE = 2  # Seconds.
 
 
 def on_dask(address: str, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
@@ -60,7 +62,9 @@ def _dealt(client: Any, study: Any, jobs: Sequence[Job]) -> Outcomes:
         if not busy:
             client.wait_for_workers(1)
             continue
-        for future in distributed.wait(list(busy), return_when="FIRST_COMPLETED").done:
+        with contextlib.suppress(TimeoutError):  # A worker may have joined meanwhile.
+            distributed.wait(list(busy), _PATIENCE, "FIRST_COMPLETED")
+        for future in [future for future in busy if future.done()]:
             del busy[future]
             yield future.result()
 
