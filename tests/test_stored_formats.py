@@ -119,3 +119,10 @@ def test_a_blend_of_0_5_0_gives_its_old_answers():
     np.testing.assert_allclose(
         keras.saving.load_model(stored / "table/model.keras")(inputs), old, atol=1e-5
     )
+
+
+def test_a_new_sites_file_needs_no_domain_column():
+    stored = TESTDATA / "release-0.5.0"
+    table = pd.read_csv(stored / "table.csv").drop(columns="site")
+    (entry,) = mldg_tf.evaluate(stored / "table", table)["targets"].values()
+    assert (entry["role"], entry["examples"]) == ("given", len(table))

@@ -2,6 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -124,13 +127,22 @@ def _evaluate_on(
 
 
 def _load(model: Exported, dataset: Data, given: dict[str, Any]) -> Dataset:
-    """A new site's file need not have the groups or the weights that training had."""
+    """A new site's file need not have the groups, the weights or the domains that training had."""
     options = _read_options(model, dataset, given)
-    optional = [n for n in ("group_column", "weight_column") if options.get(n) and n not in given]
-    for absent in ([], *([name] for name in optional)):
+    without: list[dict[str, Any]] = [
+        {name: None} | ({"make_domains": "cluster"} if name == "domain_column" else {})
+        for name in ("group_column", "weight_column", "domain_column")
+        if options.get(name) and name not in given
+    ]
+    *tries, last = (
+        functools.reduce(operator.or_, absent, options)
+        for count in range(len(without) + 1)
+        for absent in itertools.combinations(without, count)
+    )
+    for each in tries:
         with contextlib.suppress(MissingColumnError):
-            return data.load(dataset, **options | dict.fromkeys(absent))
-    return data.load(dataset, **options | dict.fromkeys(optional))
+            return data.load(dataset, **each)
+    return data.load(dataset, **last)
 
 
 def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,8 @@ class LoweredError(Exception):
 
 @pytest.fixture
 def lower(monkeypatch):
-    def stop_at_the_program(runner, block, count):
-        raise LoweredError(runner._function.experimental_get_compiler_ir(block, count)("stablehlo"))
+    def stop_at_the_program(runner, *arguments):
+        raise LoweredError(runner._function.experimental_get_compiler_ir(*arguments)("stablehlo"))
 
     def check(fit):
         with pytest.raises(LoweredError) as caught:

@@ -58,7 +58,7 @@ def test_a_forest_equals_scikit_learns(problem):
 def test_linear_equals_scikit_learns(problem):
     found, data = outputs(Linear(), problem), (X, problem.y, WEIGHTS)
     if problem.task.classes:
-        expected = LogisticRegression(C=0.1, tol=1e-3).fit(*data).predict_proba(NEW)
+        expected = LogisticRegression(alpha=10, tol=1e-3).fit(*data).predict_proba(NEW)
         np.testing.assert_allclose(special.softmax(found, 1), expected, atol=1e-5)
     else:
         np.testing.assert_allclose(found[:, 0], Ridge(10).fit(*data).predict(NEW), atol=1e-4)

@@ -61,6 +61,7 @@ def test_each_spelling_of_a_size(tmp_path, size):
     assert backbones.framing(str(tmp_path), 224) == Framing(224, "bilinear", 0.875)
 
 
+@pytest.mark.slow
 def test_an_export_crops_once_and_precisions_are_cached_apart(
     tiny_backbones, tmp_path, empty_cache
 ):

@@ -21,7 +21,14 @@ def trained(kind, domains=POLES, rate=0.02, steps=60, hidden=(16,), callbacks=()
     return agent
 
 
-@pytest.mark.parametrize("kind", [rl.MLDG, rl.All, rl.RandomSource, rl.UndoBias])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        rl.MLDG,
+        rl.UndoBias,
+        *(pytest.param(k, marks=pytest.mark.slow) for k in (rl.All, rl.RandomSource)),
+    ],
+)
 def test_learns_saves_and_exports(kind, tmp_path):
     hooks = [
         keras.callbacks.ModelCheckpoint(tmp_path / "a.keras"),

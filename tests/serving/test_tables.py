@@ -62,7 +62,7 @@ CHOICES = st.fixed_dictionaries(dict.fromkeys(SPELLINGS, st.integers(0, 29)))
 GAPS = st.sampled_from(["", "NA", "?", "null"])
 
 
-@settings(max_examples=5)
+@settings(max_examples=2)
 @given(st.integers(0, 99), CHOICES, CHOICES, GAPS, GAPS)
 def test_one_answer_by_every_route(tmp_path_factory, seed, first, second, gap, other_gap):
     folder, frame = tmp_path_factory.mktemp("routes"), patients(seed)

@@ -38,7 +38,9 @@ def test_every_worker_gets_jobs_however_many_threads_it_has(monkeypatch):
 
     monkeypatch.setattr(executor, "_run", run)
     with (
-        distributed.LocalCluster(n_workers=2, processes=False, **PRIVATE) as cluster,
+        distributed.LocalCluster(
+            n_workers=2, processes=False, protocol="tcp", **PRIVATE
+        ) as cluster,
         cluster.get_client() as client,
     ):
         found = dict(executor._dealt(client, client.submit(bytes, 10**7), range(12)))

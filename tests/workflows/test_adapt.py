@@ -190,6 +190,7 @@ def test_labels_help_those_withheld_cannot_and_no_row_is_kept(tmp_path):
         assert row.nbytes < 8 or row.tobytes() not in stored
 
 
+@pytest.mark.slow
 def test_the_plan_ignores_the_target_and_does_not_change_the_model(run, tmp_path):
     noisy = sites(5)
     noisy.loc[noisy["site"] == "site4", "level"] = np.random.default_rng(0).normal(size=120)

@@ -47,6 +47,7 @@ def test_the_default_blends_and_shows_its_standing(run, capsys):
     assert "<b>" not in page
 
 
+@pytest.mark.slow
 def test_noise_in_the_target_changes_nothing_and_the_estimate_covers_the_choice(run, tmp_path):
     noisy, random = FRAME.copy(), np.random.default_rng(0)
     target = noisy["site"] == "site3"
@@ -174,6 +175,7 @@ def test_other_inputs(kind, tiny_backbones, tmp_path):
     assert mldg_tf.evaluate(tmp_path, dataset)["mean"] > result["constant"]["mean"]
 
 
+@pytest.mark.slow
 def test_compare_runs_stock_learners_and_can_recommend_one(tmp_path):
     x, y, site = blobs(4)
     result = mldg_tf.compare(

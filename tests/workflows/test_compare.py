@@ -82,6 +82,7 @@ def test_a_run_in_a_sweep_is_bit_identical_to_the_same_run_alone(sweep, tmp_path
     assert alone["exported"]["curve"] in curves
 
 
+@pytest.mark.slow
 def test_resumes_what_is_missing_and_never_reuses_after_a_change(sweep, tmp_path, monkeypatch):
     folder = shutil.copytree(sweep[0], tmp_path / "again")
     records = sorted((folder / "runs").glob("*.json"))

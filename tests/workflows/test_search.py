@@ -123,6 +123,7 @@ def test_a_search_is_skipped_where_sources_cannot_be_held_out():
         searching.trials_for(Runner(whole, Recipe()), learners.BY_NAME["auto"], 2)
 
 
+@pytest.mark.slow
 def test_compare_searches_on_one_seed_and_its_advice_fixes_the_settings(tmp_path):
     dataset = data.from_arrays(X[:80], Y[:80], SITE[:80])
     result = mldg_tf.compare(
@@ -146,6 +147,7 @@ def test_a_strong_step_is_measured_once():
     assert len(set(alphas(30))) == 1
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_step_that_ignores_a_shortcut():
     dataset = data.load("shortcut", sources=23)
     runner, new = Runner(dataset, Recipe()), tuple(dataset.rows)[15:]

@@ -33,7 +33,7 @@ class Constant(Stock):
 
 @dataclasses.dataclass(frozen=True)
 class Linear(Stock):
-    """Logistic or ridge regression. `penalty` is scikit-learn's alpha, or one over its C."""
+    """Logistic or ridge regression. `penalty` is scikit-learn's alpha."""
 
     usual: ClassVar = {"penalty": 10.0}
     most_rows: ClassVar = 200_000
@@ -44,7 +44,7 @@ class Linear(Stock):
             model = Ridge(penalty).fit(np.float64(problem.x), *data[1:])
             return [affine(model.coef_[:, None], np.ravel(model.intercept_))]
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = LogisticRegression(C=1 / penalty, tol=1e-3).fit(*data)
+            model = LogisticRegression(alpha=penalty, tol=1e-3).fit(*data)
         kernel, bias = model.coef_.T, model.intercept_
         if len(bias) == 1:  # Two classes have one column, the second's.
             kernel, bias = np.c_[0 * kernel, kernel], np.r_[0, bias]

@@ -22,7 +22,7 @@ def linear_head(features: np.ndarray, targets: np.ndarray, task: Task) -> list[n
     if task.classes is None:
         model, outputs = Ridge(_PENALTY).fit(x, y), [0]
     else:
-        model = LogisticRegression(C=1 / _PENALTY, max_iter=300).fit(x, y)
+        model = LogisticRegression(alpha=_PENALTY, max_iter=300).fit(x, y)
         outputs = model.classes_[-len(model.coef_) :]  # Two classes have one row, the second's.
     kernel[:, outputs] = np.atleast_2d(model.coef_).T / scale
     bias[outputs] = model.intercept_
