@@ -27,7 +27,11 @@ _OURS = (
 )
 _EXACT_PEERS = ("higher", "torch")
 _EVERYONE = (*_OURS, "jax", *_EXACT_PEERS, "domainbed")
-_ON_A_SUITE = {"accuracy": "accuracy.report", "gain": "accuracy.against_erm"}
+_ON_A_SUITE = {
+    "accuracy": "accuracy.report",
+    "gain": "accuracy.against_erm",
+    "autogluon": "accuracy.against_autogluon",
+}
 _NAMES = (
     *cases.CASES,
     "cartpole",
@@ -46,8 +50,9 @@ _TABLE = flags.DEFINE_string("dataset", None, "The sweep's numeric CSV. Default:
 _LABEL = flags.DEFINE_string("label_column", "label", "Its column of classes.")
 _DOMAIN = flags.DEFINE_string("domain_column", "domain", "Its column of domains.")
 _SUITE = flags.DEFINE_string(
-    "suite", None, "For accuracy and gain: a folder of tables with a manifest.json."
+    "suite", None, "For accuracy, gain and autogluon: a folder of tables with a manifest.json."
 )
+_AUTOGLUON = flags.DEFINE_string("autogluon_python", sys.executable, "A Python that has AutoGluon.")
 _SEEDS = flags.DEFINE_integer("seeds", 3, "The sweep's seeds.", lower_bound=1)
 _EXPORT = flags.DEFINE_string("export", None, "Save each network's step here, and time nothing.")
 _PJRT = flags.DEFINE_string(
@@ -204,7 +209,9 @@ def _scale(_: Path) -> None:
 def _on_a_suite(name: str) -> None:
     if _SUITE.value:
         _require(*["skada"] * (name == "accuracy"))
-        timing.call(_ON_A_SUITE[name], Path(_SUITE.value))
+        timing.call(
+            _ON_A_SUITE[name], Path(_SUITE.value), *[_AUTOGLUON.value] * (name == "autogluon")
+        )
     else:
         print(f"\n{name}: skipped, since it needs --suite.")
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -71,6 +72,43 @@ def against_erm(suite: Path) -> None:
         verdict = found["mldg"]["against_baseline"]["verdict"]
         print(f"{entry['name']:27}{cells}  {verdict}", flush=True)
     print(f"Error ratio: {stats.gmean(ratios):.3f}. On the worst set: {max(ratios):.3f}.")
+
+
+def against_autogluon(suite: Path, python: str) -> None:
+    """Prints the seconds and the error of one fit of each, on every table's first fold."""
+    rows = {}
+    for entry, table in tables(suite):
+        label, metric, sites = entry["label"], entry["metric"], table[entry["domain"]]
+        table = table.drop(columns=[entry["domain"], *filter(None, [entry.get("group")])])
+        if metric != "rmse":
+            table[label] = pd.factorize(table[label], sort=True)[0]
+        held, x, y = sites.isin(entry["folds"][0]), table.drop(columns=label), table[label]
+        start, kind = (
+            time.perf_counter(),
+            mldg_tf.Regressor if metric == "rmse" else mldg_tf.Classifier,
+        )
+        ours = kind(metric=metric, allow_shift=True).fit(x[~held], y[~held], domains=sites[~held])
+        seconds = time.perf_counter() - start
+        with tempfile.TemporaryDirectory() as folder:
+            table[~held].to_csv(Path(folder, "train.csv"), index=False)
+            x[held].to_csv(Path(folder, "test.csv"), index=False)
+            script = Path(__file__).with_name("autogluon_peer.py")
+            subprocess.run([python, "-P", script, folder, label, metric], check=True)
+            with np.load(Path(folder, "found.npz")) as found:
+                theirs, their_seconds = found["answers"], float(found["seconds"])
+        own = stock.answers(ours, x[held], classes=0 if metric == "rmse" else y.max() + 1)
+        by_site = sites[held].groupby(sites[held]).indices.values()
+        errors = [
+            np.mean([_ERRORS[metric](y[held].to_numpy()[at], answers[at]) for at in by_site])
+            for answers in (own, theirs)
+        ]
+        rows[entry["name"]] = [seconds, their_seconds, *errors]
+        print(entry["name"], np.round(rows[entry["name"]], 3).tolist(), flush=True)
+    found = pd.DataFrame(rows, ["our seconds", "their seconds", "our error", "their error"]).T
+    print(f"\n{found.to_string(float_format='{:.4g}'.format)}")
+    speed = found["their seconds"].sum() / found["our seconds"].sum()
+    ratio = stats.gmean(found["our error"] / found["their error"])
+    print(f"auto is {speed:.2f} times as fast, at {ratio:.3f} times the error.")
 
 
 def tables(suite: Path) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 import mldg_tf
 from benchmarks import cases
 from mldg_tf import learners
@@ -13,7 +16,25 @@ from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
 
-_ROWS, _IMAGES = 20_000, 1_000
+_ROWS, _IMAGES, _SMALL_ROWS = 20_000, 1_000, 500
+_WORDS = [
+    "the",
+    "a",
+    "ward",
+    "nurse",
+    "was",
+    "not",
+    "very",
+    "good",
+    "slow",
+    "clean",
+    "and",
+    "but",
+    "we",
+    "saw",
+    "it",
+    "late",
+]
 
 
 def seconds(folder: Path, times: int) -> dict[str, float]:
@@ -35,6 +56,35 @@ def seconds(folder: Path, times: int) -> dict[str, float]:
         mldg_tf.train(dataset, method="erm", trials=1, folds=0, steps=1, output_dir=run, **recipe)
         timed(f"evaluate {kind}", mldg_tf.evaluate, run, path)
         timed(f"predict {kind}", mldg_tf.predict, run, path, run / "answers.csv")
+    cases.write_table(sites := folder / "sites.csv", times * _SMALL_ROWS)
+    frame, options = pd.read_csv(sites), {"folds": 0, "output_dir": folder / "adaptable"}
+    timed(
+        "train adaptable linear", mldg_tf.train, sites, method="linear", adaptable=True, **options
+    )
+    timed(
+        "adapt",
+        mldg_tf.adapt,
+        folder / "adaptable",
+        frame[frame["domain"] == "site0"],
+        output_dir=folder / "adapted",
+    )
+    x, roles = frame.drop(columns=["label", "domain"]), {"domains": frame["domain"]}
+    model = timed("Classifier.fit, auto", mldg_tf.Classifier().fit, x, frame["label"], **roles)
+    timed("Classifier.predict", model.predict, x)
+    words = np.random.default_rng(0).choice(_WORDS, (len(frame), 12))
+    texts = frame[["label", "domain"]].assign(text=list(map(" ".join, words)))
+    timed(
+        "train linear on text",
+        mldg_tf.train,
+        texts,
+        method="linear",
+        folds=0,
+        output_dir=folder / "text",
+    )
+    samples = frame.iloc[np.arange(len(frame)).repeat(50), -8:].assign(
+        recording=np.arange(len(frame)).repeat(50)
+    )
+    timed("read windows", mldg_tf.data.load, samples, recording_column="recording", window=25)
     runner = Runner(dataset, Recipe(steps=500))
     for name, method in learners.BY_NAME.items():
         if method.rehearses:  # `--cases=accuracy` times it.

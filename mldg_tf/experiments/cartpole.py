@@ -18,8 +18,21 @@ _WIRINGS, _WIRED_SOURCES = 60, 12
 _SOLVED = 195
 # Each method's best settings from `--split=development --trials=6 --draws=2`, where those were
 # not the defaults.
-_TUNED: dict[str, dict[str, float]] = {}
-_HINTED_TUNED: dict[str, dict[str, float]] = {}
+_TUNED = {
+    "rl-random-source": {"learning_rate": 0.052},
+    "rl-all": {"learning_rate": 0.03},
+    "rl-undo-bias": {"learning_rate": 0.03, "penalty": 1.0},
+    "mldg": {"learning_rate": 0.03, "alpha": 0.25, "meta_test_share": 0.5},
+    "mldg-gc": {"learning_rate": 0.03},
+    "mldg-gn": {"learning_rate": 0.03},
+}
+_HINTED_TUNED = {
+    "rl-random-source": {"learning_rate": 0.017},
+    "rl-all": {"learning_rate": 0.0058},
+    "rl-undo-bias": {"learning_rate": 0.0033},
+    "mldg-gc": {"learning_rate": 0.0033, "alpha": 0.25, "meta_test_share": 0.5},
+    "mldg-gn": {"learning_rate": 0.03, "alpha": 0.25, "meta_test_share": 0.5},
+}
 
 
 def run(vary: str = "length", **options: Any) -> dict[str, Any]:

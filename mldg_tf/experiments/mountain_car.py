@@ -15,8 +15,8 @@ _RECIPE = PolicyRecipe(
     episodes_per_domain=4,
     learning_rate=0.003,
 )
-# Each method's best of four trials, from `--split=development --trials=4 --draws=2`, where that
-# was not the default.
+# Each method's best of four random trials, by the return in the development domains that it
+# trained in, where that was not the default.
 _TUNED = {
     "rl-random-source": {"learning_rate": 0.0024},
     "mldg-gc": {"learning_rate": 0.0024, "alpha": 0.0055, "beta": 0.72},
