@@ -17,24 +17,7 @@ from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
 
 _ROWS, _IMAGES, _SMALL_ROWS = 20_000, 1_000, 500
-_WORDS = [
-    "the",
-    "a",
-    "ward",
-    "nurse",
-    "was",
-    "not",
-    "very",
-    "good",
-    "slow",
-    "clean",
-    "and",
-    "but",
-    "we",
-    "saw",
-    "it",
-    "late",
-]
+_WORDS = ["the", "ward", "nurse", "was", "not", "very", "good", "slow", "clean", "and", "late"]
 
 
 def seconds(folder: Path, times: int) -> dict[str, float]:

@@ -22,6 +22,7 @@ from mldg_tf.study.records import Job, Outcome, Record, Runs
 
 EPISODES = 20  # For each score of a domain.
 ADAPTING_EPISODES = 4
+_ADAPTING_STEP = 0.25  # For all methods: one with a longer step would seem to adapt better.
 _LONGEST_GRADIENT = 0.5  # Of PPO.
 
 Weights = Sequence[np.ndarray]
@@ -150,7 +151,9 @@ class PolicyRunner(Runs):
     def _adapted(self, agent: Any, name: str, seed: int) -> dict[str, Any]:
         """Returns a domain's score after the inner step, and `before` it on the same starts."""
         weights = agent.network.get_weights()
-        moved = adapting.adapted_weights(agent, self.domains.subset([name]), ADAPTING_EPISODES)
+        moved = adapting.adapted_weights(
+            agent, self.domains.subset([name]), ADAPTING_EPISODES, _ADAPTING_STEP
+        )
         after, before = (self._scores(agent, w, [name], seed)[name] for w in (moved, weights))
         return {**after, "before": before["score"]}
 
