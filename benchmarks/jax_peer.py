@@ -106,10 +106,8 @@ def trainer(_: str, case: Case) -> Callable[[], Any]:
             )
             return (count + 1, weights, first, second), None
 
-        return lax.scan(step, state, batches, unroll=len(batches) == 1)[0]
+        return lax.scan(step, state, batches)[0]
 
-    # On a CPU, convolutions inside a scan are many times slower than outside.
-    one_a_call = case.kind in ("cnn", "resnet") and jax.default_backend() == "cpu"
     weights = _initial(case)
     state = [(np.float32(1), weights, *[jax.tree.map(np.zeros_like, weights)] * 2)]
 
@@ -117,9 +115,7 @@ def trainer(_: str, case: Case) -> Callable[[], Any]:
         orders = random.random((case.steps, cases.DOMAINS, 1)).argsort(1)
         within = random.integers(each, size=(case.steps, cases.DOMAINS, case.per_domain))
         rows = (each * orders + within).reshape(case.steps, -1)
-        for batches in rows[:, None] if one_a_call else [rows]:
-            state[0] = run(state[0], x, y, batches)
-        jax.block_until_ready(state)
+        state[0] = jax.block_until_ready(run(state[0], x, y, rows))
 
     return train
 

@@ -126,3 +126,16 @@ def test_a_new_sites_file_needs_no_domain_column():
     table = pd.read_csv(stored / "table.csv").drop(columns="site")
     (entry,) = mldg_tf.evaluate(stored / "table", table)["targets"].values()
     assert (entry["role"], entry["examples"]) == ("given", len(table))
+
+
+def test_text_ppo_and_series_of_0_6_0_give_their_old_answers():
+    stored = TESTDATA / "release-0.6.0"
+    old, texts = dict(np.load(stored / "answers.npz")), pd.read_csv(stored / "reviews.csv")
+    found = mldg_tf.predict(stored / "text", texts)["answers"].filter(like="probability")
+    np.testing.assert_allclose(found, old["text"], atol=1e-5)
+    text, ppo, summary = (
+        keras.saving.load_model(stored / f"{name}.keras") for name in ("text", "ppo", "summary")
+    )
+    np.testing.assert_allclose(text({"review": tf.constant(texts["review"])}), found, atol=1e-5)
+    np.testing.assert_allclose(ppo.act(old["seen"]), old["ppo"], atol=1e-5)
+    np.testing.assert_allclose(summary(old["series"]), old["summary"], atol=1e-4)

@@ -12,8 +12,8 @@ from mldg_tf.errors import UserError, check_choice
 from mldg_tf.learners import blending, ladder, series
 from mldg_tf.learners.base import Context, Learner, Settings
 from mldg_tf.learners.methods import Method
-from mldg_tf.learners.prepared import Prepared
-from mldg_tf.learners.stock.linear import Constant, Linear
+from mldg_tf.learners.prepared import InSmallBatches, Prepared
+from mldg_tf.learners.stock.linear import Constant, Discriminant, Linear
 from mldg_tf.learners.stock.trees import Boosting, Forest
 from mldg_tf.models.erm import ERM
 from mldg_tf.models.mldg import MLDG
@@ -62,6 +62,8 @@ def _candidates(sources: Sources, recipe: Recipe, settings: Settings) -> dict[st
             for how in series.BY_NAME
             for name, learner in {"linear": Linear(), "forest": Forest()}.items()
         }
+    if is_series and sources.task.classes:
+        found["discriminant-summary"] = Prepared(Discriminant(), ranks=True, describe="summary")
     if not sources.tame:  # Trees do poorly, and slowly, on pixels and on a trunk's features.
         found |= {
             "linear-ranks": Prepared(Linear({"penalty": 1000}), ranks=True),
@@ -86,7 +88,7 @@ def _candidates(sources: Sources, recipe: Recipe, settings: Settings) -> dict[st
         for name, rung in zip(_STRONG, ladder.BY_VARIANT["vanilla"][1:], strict=False):
             networks[name] = Method(MLDG, settings={**settings, **rung})
     if recipe.backbone == "cnn":
-        return found | networks
+        return found | {name: InSmallBatches(network) for name, network in networks.items()}
     found |= {name: Prepared(network) for name, network in networks.items()}
     if sources.tame:
         return found | {"erm-noise": Prepared(erm, noise=0.4)}

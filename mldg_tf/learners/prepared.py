@@ -24,6 +24,7 @@ _ROWS_FOR_KNOTS = 20_000
 _MOST_VALUES_IN_MEMORY = 2**26
 # Networks of one width and one batch size share a compiled step, whatever the fold.
 _WIDTH_STEP, _BATCH_SIZE = 32, 120
+_SMALL_BATCH = 64
 _MOST_STEPS = 6_000
 
 
@@ -98,6 +99,23 @@ class Prepared(Wrapping):
         uniform = random.random((len(rows), used), np.float32) - np.float32(0.5)
         batch[:, :used] += np.float32(self.noise * 12**0.5) * uniform
         return batch
+
+
+@dataclasses.dataclass(frozen=True)
+class InSmallBatches(Wrapping):
+    """For convolutions, whose steps cost in proportion to the batch."""
+
+    settings: Settings = dataclasses.field(default_factory=dict)
+
+    @property
+    def identity(self) -> Any:
+        return [self.learner.identity, dict(self.learner.settings), _SMALL_BATCH]
+
+    def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
+        start = copy.copy(context.start)
+        size = start.recipe.batch_size or _SMALL_BATCH
+        start.recipe = dataclasses.replace(start.recipe, batch_size=size)
+        return self.learner.fit(sources, settings, seed, dataclasses.replace(context, start=start))
 
 
 def _to_normal_scores(x: np.ndarray) -> Step:

@@ -6,7 +6,7 @@ from mldg_tf import seeds
 from mldg_tf.learners.stock.base import Step
 from mldg_tf.networks.series import RandomFilters, Summary
 
-_BANDS, _LAGS = 12, 10
+_BANDS, _LAGS, _SMOOTHED = 12, 10, 7
 _POSITIONS_A_CHANNEL = 64
 _FILTERS, _TAPS, _DILATIONS = 96, 9, 4
 
@@ -18,6 +18,7 @@ def summary(length: int, channels: int) -> Step:
     lags = np.unique(np.geomspace(1, max(length // 3, 1), _LAGS).round())
     return Summary, {
         "channels": np.zeros(channels, np.float32),
+        "taps": np.zeros(_SMOOTHED, np.float32),
         "bands": bands.astype(np.float32),
         "lags": np.cos(2 * np.pi * np.outer(frequencies, lags) / length).astype(np.float32),
     }

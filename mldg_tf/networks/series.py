@@ -18,13 +18,20 @@ class Summary(ArrayLayer):
     """Each channel's level, spread, shape, spectrum and autocorrelation, and their correlations.
 
     `bands` and `lags` weigh the frequencies of a power spectrum. `channels` has an entry for each.
+    Given `taps`, it adds the same for the series' moving average over as many samples.
     """
 
     @staticmethod
     def apply(x: tf.Tensor, **arrays: Any) -> tf.Tensor:
         count = arrays["channels"].shape[0]
-        length = x.shape[1] // count
-        x = tf.transpose(tf.reshape(x, [-1, length, count]), [0, 2, 1])
+        views = [tf.reshape(x, [-1, x.shape[1] // count, count])]
+        if "taps" in arrays:
+            views.append(tf.nn.avg_pool1d(views[0], arrays["taps"].shape[0], 1, "SAME"))
+        return tf.concat([Summary._of(tf.transpose(v, [0, 2, 1]), arrays) for v in views], axis=1)
+
+    @staticmethod
+    def _of(x: tf.Tensor, arrays: Any) -> tf.Tensor:
+        count, length = x.shape[1:]
         mean, variance = tf.nn.moments(x, [2], keepdims=True)
         z = (x - mean) * tf.math.rsqrt(variance + _TINY)
         spectrum = tf.signal.rfft(z, [length])

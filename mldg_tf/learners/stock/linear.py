@@ -2,16 +2,20 @@
 
 import dataclasses
 import warnings
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from mldg_tf.errors import UserError
 from mldg_tf.learners.base import Settings
 from mldg_tf.learners.stock.base import Problem, Step, Stock
 from mldg_tf.networks.fitted import Affine
 from mldg_tf.pipeline.task import ABSENT
+
+_SHRINKAGE = 0.2
 
 
 def affine(kernel: np.ndarray, bias: np.ndarray) -> Step:
@@ -45,7 +49,26 @@ class Linear(Stock):
             return [affine(model.coef_[:, None], np.ravel(model.intercept_))]
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = LogisticRegression(alpha=penalty, tol=1e-3).fit(*data)
-        kernel, bias = model.coef_.T, model.intercept_
-        if len(bias) == 1:  # Two classes have one column, the second's.
-            kernel, bias = np.c_[0 * kernel, kernel], np.r_[0, bias]
-        return [affine(problem.spread(kernel), problem.spread(bias, ABSENT))]
+        return [_classifier(model, problem)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Discriminant(Stock):
+    """Linear discriminant analysis with a shrunk covariance. Weights set only its priors."""
+
+    most_rows: ClassVar = 50_000
+
+    def steps(self, problem: Problem, settings: Settings, seed: int) -> list[Step]:
+        shares = np.bincount(problem.y, problem.weights)[np.unique(problem.y)]
+        if len(shares) >= len(problem.y):
+            raise UserError("Discriminant analysis needs more examples than classes.")
+        model = LinearDiscriminantAnalysis("lsqr", _SHRINKAGE, shares / shares.sum())
+        with warnings.catch_warnings(action="ignore"):  # Of a class with one example.
+            return [_classifier(model.fit(np.float64(problem.x), problem.y), problem)]
+
+
+def _classifier(model: Any, problem: Problem) -> Step:
+    kernel, bias = model.coef_.T, model.intercept_
+    if len(bias) == 1:  # Two classes have one column, the second's.
+        kernel, bias = np.c_[0 * kernel, kernel], np.r_[0, bias]
+    return affine(problem.spread(kernel), problem.spread(bias, ABSENT))
