@@ -73,7 +73,9 @@ def test_what_cannot_be_cut_is_named():
 
 def test_a_summary_has_the_usual_statistics():
     x = np.random.default_rng(0).gamma(2, size=(5, 40, 2)).astype(np.float32)
-    found = Steps([series.summary(40, 2)], (40, 2)).outputs(x)
+    found, smoothed = np.hsplit(Steps([series.summary(40, 2)], (40, 2)).outputs(x), 2)
+    means = np.stack([x[:, max(t - 3, 0) : t + 4].mean(1) for t in range(40)], axis=1)
+    np.testing.assert_allclose(smoothed[:, 2:4], np.log(means.var(1)), atol=1e-3)
     expected = [x.mean(1), np.log(x.var(1)), stats.skew(x, 1), stats.kurtosis(x, 1, fisher=False)]
     np.testing.assert_allclose(found[:, :8], np.hstack(expected), atol=1e-3)
     np.testing.assert_allclose(found[:, -1], [np.corrcoef(own.T)[0, 1] for own in x], atol=1e-4)

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import special, stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import mldg_tf
 from mldg_tf import UserError, data, learners
 from mldg_tf.learners.prepared import _to_normal_scores
 from mldg_tf.learners.stock.base import Problem, Steps
-from mldg_tf.learners.stock.linear import Linear
+from mldg_tf.learners.stock.linear import Discriminant, Linear
 from mldg_tf.learners.stock.trees import Boosting, Forest
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.pipeline.task import Task
@@ -62,6 +63,14 @@ def test_linear_equals_scikit_learns(problem):
         np.testing.assert_allclose(special.softmax(found, 1), expected, atol=1e-5)
     else:
         np.testing.assert_allclose(found[:, 0], Ridge(10).fit(*data).predict(NEW), atol=1e-4)
+
+
+def test_the_discriminant_gives_scikit_learns_probabilities():
+    x, y, _ = blobs()
+    problem = Problem(x, y, np.ones(len(y)), Task(["0", "1", "2"]))
+    logits = Steps(Discriminant().steps(problem, {}, 0), (4,)).outputs(x)
+    expected = LinearDiscriminantAnalysis("lsqr", 0.2).fit(x, y).predict_proba(x)
+    np.testing.assert_allclose(special.softmax(logits, axis=1), expected, atol=1e-4)
 
 
 def test_trees_without_a_split_give_the_mean():

@@ -159,7 +159,7 @@ def test_input_unlike_any_source_is_refused_by_name(run, tmp_path, column, chang
 
 
 def test_a_column_that_is_not_relied_on_is_only_named(run):
-    about = files.read_json(run / "saved_model/assets.extra/mldg_tf.json", 2)
+    about = files.read_json(run / "saved_model/assets.extra/mldg_tf.json", files.EXPORT_FORMAT)
     assert about["profile"]["price"]["reliance"] < 0.1 < about["profile"]["weight"]["reliance"]
     assert mldg_tf.predict(run, patients(1).assign(price=np.nan))["shift"]["price"]["gaps"] == 240
 
