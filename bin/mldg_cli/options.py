@@ -119,12 +119,14 @@ def _values(name: str) -> dict[str, list[Any]]:
 def dataset() -> Any:
     """Loads the data set, or makes the environments, that the flags name."""
     import mldg_tf
+    from mldg_cli import printing
 
     if environment := getattr(flags.FLAGS, "environment", None):
         if others := given("dataset", *READING):
             raise flags.ValidationError(
                 f"--{next(iter(others))} cannot be used with --environment."
             )
+        printing.device()
         return mldg_tf.rl.family(environment, **_values("parameters"))
     if others := given(*(name for name in ENVIRONMENTS if name in flags.FLAGS)):
         raise flags.ValidationError(f"--{next(iter(others))} needs --environment.")

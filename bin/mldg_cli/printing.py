@@ -107,7 +107,7 @@ def policy(result: dict[str, Any]) -> None:
     for title, rows in (tables.policy_tables if compared else tables.returns)(result):
         table(rows, title)
     print(f"{advice.about_policy(result)}\nReport: {folder}/report.html")
-    print(f"Exported {folder}/saved_model, trained on {devices.described()}.")
+    print(f"Exported {folder}/saved_model.")
 
 
 def control(result: dict[str, Any]) -> None:

@@ -22,7 +22,6 @@ from mldg_tf.study.records import Job, Outcome, Record, Runs
 
 EPISODES = 20  # For each score of a domain.
 ADAPTING_EPISODES = 4
-_ADAPTING_STEP = 0.25  # For all methods: one with a longer step would seem to adapt better.
 _LONGEST_GRADIENT = 0.5  # Of PPO.
 
 Weights = Sequence[np.ndarray]
@@ -39,6 +38,8 @@ class PolicyRecipe:
     learning_rate: float
     activation: str = "relu"
     scored_episodes: int = EPISODES
+    # The same for all methods, or one with a longer inner step would seem to adapt better.
+    adapting_step: float = 0.25
 
     def __post_init__(self) -> None:
         check_at_least(2, episodes_per_domain=self.episodes_per_domain)
@@ -152,7 +153,7 @@ class PolicyRunner(Runs):
         """Returns a domain's score after the inner step, and `before` it on the same starts."""
         weights = agent.network.get_weights()
         moved = adapting.adapted_weights(
-            agent, self.domains.subset([name]), ADAPTING_EPISODES, _ADAPTING_STEP
+            agent, self.domains.subset([name]), ADAPTING_EPISODES, self.recipe.adapting_step
         )
         after, before = (self._scores(agent, w, [name], seed)[name] for w in (moved, weights))
         return {**after, "before": before["score"]}

@@ -26,7 +26,9 @@ from mldg_tf.study.summary import best_settings, summarise
 from mldg_tf.study.sweep import Sweep, seed_range
 from mldg_tf.workflows import driver
 
-RECIPE = PolicyRecipe(rl.PPO(), (64, 64), 50, 4, learning_rate=1e-3, activation="tanh")
+RECIPE = PolicyRecipe(
+    rl.PPO(), (64, 64), 50, 4, learning_rate=1e-3, activation="tanh", adapting_step=0.05
+)
 _DEFAULT_METHODS = (policies.BASELINE, "mldg")
 _MOST_FOLDS = 4
 _OUTPUTS = (*table_writing.OUTPUTS, report.OUTPUT, "saved_model")
