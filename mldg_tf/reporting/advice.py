@@ -15,6 +15,15 @@ from mldg_tf.study.records import Trial
 from mldg_tf.study.summary import best_settings
 
 
+def best_method(result: dict[str, Any]) -> str:
+    """Returns the method that gains most among those that beat the baseline, or else that."""
+    verdicts = {
+        n: r["against_baseline"] for n, r in result["methods"].items() if n != result["baseline"]
+    }
+    better = [name for name, v in verdicts.items() if v["verdict"] == "better"]
+    return max(better, key=lambda name: verdicts[name]["gain"], default=result["baseline"])
+
+
 def recommend(
     result: dict[str, Any],
     trials: Sequence[Trial],
@@ -23,12 +32,8 @@ def recommend(
     recipe: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Plain training unless a method is better, with the trial that selection liked best."""
-    verdicts = {
-        n: r["against_baseline"] for n, r in result["methods"].items() if n != result["baseline"]
-    }
     oracle = result["config"]["selection"] == "oracle"  # Its wins are no ground for advice.
-    better = [name for name, v in verdicts.items() if v["verdict"] == "better" and not oracle]
-    name = max(better, key=lambda name: verdicts[name]["gain"], default=result["baseline"])
+    name = result["baseline"] if oracle else best_method(result)
     untuned = [trial for trial in trials if trial.number == 0]
     settings = best_settings(untuned if oracle else trials, name, result["metric"])
     flags = {**recipe, **_method_flags(methods[name]), **commands.setting_flags(settings)}

@@ -27,10 +27,17 @@ from mldg_tf.rl.rollout import Rollout, roll_out
 from mldg_tf.rl.scaling import RunningScale
 from mldg_tf.rl.spaces import Actions
 
-ALGORITHMS = {"ppo": PPO, "reinforce": Reinforce, "q_learning": QLearning}
+_ALGORITHMS = {"ppo": PPO, "reinforce": Reinforce, "q_learning": QLearning}
 _STEPS_PER_CALL = 10
 _SHUFFLING = 4  # The random stream after those of the two roles' rollouts.
 Domains = Environments | Mapping[Any, Factory]
+
+
+def as_algorithm(given: str | Algorithm) -> Algorithm:
+    if isinstance(given, Algorithm):
+        return given
+    check_choice("`algorithm`", given, _ALGORITHMS)
+    return _ALGORITHMS[given]()
 
 
 class Agent(SteppedModel):
@@ -52,9 +59,7 @@ class Agent(SteppedModel):
         trained_in: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ):
-        if not isinstance(algorithm, Algorithm):
-            check_choice("`algorithm`", algorithm, ALGORITHMS)
-            algorithm = ALGORITHMS[algorithm]()
+        algorithm = as_algorithm(algorithm)
         super().__init__(
             algorithm.prepared(network) if isinstance(network, keras.Model) else network, **kwargs
         )

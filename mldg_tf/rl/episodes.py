@@ -48,11 +48,7 @@ class EpisodeLoss:
     """
 
     def __init__(
-        self,
-        agent: Any,
-        domains: Any,
-        variables: Sequence[keras.Variable],
-        role: int | tf.Tensor = 0,
+        self, agent: Any, domains: Any, variables: Sequence[keras.Variable], role: int = 0
     ):
         self._agent, self._domains, self._variables, self._role = agent, domains, variables, role
         self._first: tf.Tensor | None = None

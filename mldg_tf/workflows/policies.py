@@ -13,9 +13,8 @@ from mldg_tf.errors import DivergedError, UserError, check_at_least, check_choic
 from mldg_tf.learners import policies
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.starts.base import CHECKPOINTS
-from mldg_tf.reporting import report, table_writing, tables
-from mldg_tf.rl.agent import ALGORITHMS, Domains
-from mldg_tf.rl.algorithm import Algorithm
+from mldg_tf.reporting import advice, report, table_writing, tables
+from mldg_tf.rl.agent import Domains, as_algorithm
 from mldg_tf.rl.playing import as_environments
 from mldg_tf.study import run_folder, searching, selection, verdict
 from mldg_tf.study.folds import count_of, is_forward, make_folds
@@ -72,9 +71,7 @@ def compare_policies(
     def conclude(tried: list[Trial]) -> driver.Conclusion:
         scored = [trial for trial in tried if trial.held_out]
         result = comparison(sweep, scored, config)
-        gains = {n: m.get("against_baseline", {}) for n, m in result["methods"].items()}
-        better = [name for name, found in gains.items() if found.get("verdict") == "better"]
-        name = max(better, key=lambda name: gains[name]["gain"], default=policies.BASELINE)
+        name = advice.best_method(result)
         final = _selected(tried, name, ())
         result["recommendation"] = {"method": name, "settings": dict(final.settings)}
         parts = [*tables.policy_tables(result), *tables.comparison_tables(result)]
@@ -185,9 +182,7 @@ def _runner(environments: Domains, options: Mapping[str, Any]) -> PolicyRunner:
     given = {name: value for name, value in options.items() if value is not None}
     if unused := given.keys() - _RECIPE_OPTIONS:
         raise UserError(f"{listing(sorted(unused))} cannot be used with environments.")
-    if not isinstance(algorithm := given.get("algorithm", RECIPE.algorithm), Algorithm):
-        check_choice("`algorithm`", algorithm, ALGORITHMS)
-        given["algorithm"] = ALGORITHMS[algorithm]()
+    given["algorithm"] = as_algorithm(given.get("algorithm", RECIPE.algorithm))
     return PolicyRunner(as_environments(environments), dataclasses.replace(RECIPE, **given))
 
 
