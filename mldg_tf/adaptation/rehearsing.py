@@ -72,7 +72,7 @@ def rehearse(
     if plan.view is None:
         return Rehearsed(plan)
     candidates, mix = blends[plan.view]
-    members = {name: rehearsal.fit((constant | candidates)[name]) for name in mix.weights}
+    members = rehearsal.fit({name: (constant | candidates)[name] for name in mix.weights})
     on_sites = dataclasses.replace(
         trained, members=[auto.Blend(members, mix, sources.shape)], task=task
     )

@@ -16,7 +16,7 @@ def described() -> str:
         name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name)
         return f"the GPU ({name})"
     unused = ", since TensorFlow finds no usable GPU" if shutil.which("nvidia-smi") else ""
-    return f"the CPU ({os.cpu_count()} cores){unused}"
+    return f"the CPU ({os.process_cpu_count()} cores){unused}"
 
 
 def avoid_cudnn(network: keras.Model) -> None:

@@ -135,17 +135,14 @@ class Auto(Learner):
             )
         else:
             mix = blending.choose(truth, outputs, task, metric, _PRIOR)
-        blend = Blend(
-            {name: rehearsal.fit(candidates[name]) for name in mix.weights}, mix, sources.shape
-        )
+        members = rehearsal.fit({name: candidates[name] for name in mix.weights})
+        blend = Blend(members, mix, sources.shape)
         means: dict[str, float] = {}
         for name, found in {**outputs, "blend": mix.mixed(outputs)}.items() if truth else ():
             assert truth is not None
             if scores := scores_on(truth, np.asarray(task.answer(found)), task, metric):
-                blend.scores, means[name] = (
-                    scores,
-                    float(np.mean([s["score"] for s in scores.values()])),
-                )
+                blend.scores = scores
+                means[name] = float(np.mean([s["score"] for s in scores.values()]))
         blend.leaderboard = [
             {"candidate": name, "score": means.get(name), "weight": mix.weights.get(name, 0.0)}
             for name in candidates

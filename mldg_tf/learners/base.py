@@ -1,6 +1,7 @@
 """What a learner has to say."""
 
 import abc
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -40,8 +41,8 @@ class Rehearsal(Protocol):
     ) -> tuple[HeldOut | None, dict[str, np.ndarray]]:
         """Returns some source examples, and each usable candidate's outputs."""
 
-    def fit(self, candidate: Learner) -> Fitted:
-        """Fits a candidate on all the sources."""
+    def fit(self, candidates: Mapping[str, Learner]) -> dict[str, Fitted]:
+        """Fits these candidates on all the sources."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +66,12 @@ class Context:
     watchers: Sequence[keras.callbacks.Callback] = ()
     measure_alignment: bool = False
     rehearsal: Rehearsal | None = None
+
+    def training_with(self, **changes: Any) -> Self:
+        """Returns the same context with these changes to its recipe."""
+        start = copy.copy(self.start)
+        start.recipe = dataclasses.replace(start.recipe, **changes)
+        return dataclasses.replace(self, start=start)
 
 
 class Learner(abc.ABC):

@@ -1,6 +1,5 @@
 """A learner on vectors that have first been transformed."""
 
-import copy
 import dataclasses
 import functools
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from mldg_tf import seeds
+from mldg_tf.data.batching import sampling
 from mldg_tf.data.batching.examples import Rows
 from mldg_tf.learners import series
 from mldg_tf.learners.base import Context, Settings, Wrapping
@@ -24,6 +24,7 @@ _ROWS_FOR_KNOTS = 20_000
 _MOST_VALUES_IN_MEMORY = 2**26
 # Networks of one width and one batch size share a compiled step, whatever the fold.
 _WIDTH_STEP, _BATCH_SIZE = 32, 120
+_DOMAINS_STEP = 4
 _SMALL_BATCH = 64
 _MOST_STEPS = 6_000
 
@@ -72,9 +73,7 @@ class Prepared(Wrapping):
         if isinstance(self.learner, Method):
             width += -width % _WIDTH_STEP
             steps += [(Widening, {"zeros": np.zeros(width - used, np.float32)})] * (width > used)
-            context = dataclasses.replace(
-                context, start=self._shortened(context, sources, settings)
-            )
+            context = self._shortened(context, sources, settings)
         front, train = Steps(steps, sources.shape), sources.train
         x: Any = Rows(lambda rows: front.outputs(train.x[rows]), np.arange(len(train)))
         if len(train) * width <= _MOST_VALUES_IN_MEMORY:
@@ -84,14 +83,13 @@ class Prepared(Wrapping):
         inner = dataclasses.replace(sources, train=dataclasses.replace(train, x=x), shape=(width,))
         return _Chain(front, self.learner.fit(inner, settings, seed, context), sources.shape)
 
-    def _shortened(self, context: Context, sources: Sources, settings: Settings) -> Any:
-        start, passes = copy.copy(context.start), context.start.defaults.passes
-        size = start.recipe.batch_size or _BATCH_SIZE
-        least = max(start.defaults.least_steps, settings.get("least_steps", 0))
-        usual = max(passes * len(sources.train) / size, least)
-        steps = start.recipe.steps or int(min(usual * (2 if self.noise else 1), _MOST_STEPS))
-        start.recipe = dataclasses.replace(start.recipe, batch_size=size, steps=steps)
-        return start
+    def _shortened(self, context: Context, sources: Sources, settings: Settings) -> Context:
+        recipe, defaults = context.start.recipe, context.start.defaults
+        size = recipe.batch_size or _BATCH_SIZE
+        least = max(defaults.least_steps, settings.get("least_steps", 0))
+        usual = max(defaults.passes * len(sources.train) / size, least)
+        steps = recipe.steps or int(min(usual * (2 if self.noise else 1), _MOST_STEPS))
+        return _in_batches_of(size, context, sources).training_with(steps=steps)
 
     def _noisy(self, x: Any, used: int, seed: int, rows: np.ndarray) -> np.ndarray:
         batch = np.array(x[rows])
@@ -112,10 +110,15 @@ class InSmallBatches(Wrapping):
         return [self.learner.identity, dict(self.learner.settings), _SMALL_BATCH]
 
     def fit(self, sources: Sources, settings: Settings, seed: int, context: Context) -> Fitted:
-        start = copy.copy(context.start)
-        size = start.recipe.batch_size or _SMALL_BATCH
-        start.recipe = dataclasses.replace(start.recipe, batch_size=size)
-        return self.learner.fit(sources, settings, seed, dataclasses.replace(context, start=start))
+        size = context.start.recipe.batch_size or _SMALL_BATCH
+        return self.learner.fit(sources, settings, seed, _in_batches_of(size, context, sources))
+
+
+def _in_batches_of(size: int, context: Context, sources: Sources) -> Context:
+    """Rounds the number of domains in a batch down, so that most folds share a compiled step."""
+    most = sampling.domains_in_batch(sources.domains_trained_on, None, size)
+    domains = context.start.recipe.domains_per_batch or most - most % _DOMAINS_STEP or most
+    return context.training_with(batch_size=size, domains_per_batch=domains)
 
 
 def _to_normal_scores(x: np.ndarray) -> Step:

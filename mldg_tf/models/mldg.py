@@ -103,6 +103,12 @@ class MLDG(MetaLearner, SupervisedModel):
         super().compile(*args, **kwargs)
         self._measurer = measuring.Measurer()
 
+    def layout(self, batches: Any) -> Any:
+        """The step depends on the domains in a batch, and not on how many others there are."""
+        if type(self) is not MLDG:
+            return super().layout(batches)
+        return batches.domains_per_batch, batches.per_domain, self.num_meta_test
+
     def adjust(self, step: int) -> int:
         objective, measurer = get_objective(self.variant), self._measurer
         if not (self.measured and objective.suited):

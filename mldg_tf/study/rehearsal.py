@@ -4,9 +4,12 @@ A fit without the folds i and j serves to choose both for i and for j. So its an
 each choice is handed only those on its own sources.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
+import math
+import os
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-from mldg_tf import files, progress
+from mldg_tf import files, progress, turns
 from mldg_tf.data.batching.examples import Rows
 from mldg_tf.data.checks import duplicates
 from mldg_tf.data.kinds.base import Encoder
@@ -28,6 +31,7 @@ from mldg_tf.study.folds import rehearsal_folds
 
 _MOST_TRAINED_ON, _MOST_SCORED = 16_000, 4_000  # Examples in a fit, and in one of its folds.
 
+_MOST_VALUES_SIDE_BY_SIDE = 2**23  # Each fit holds its own copies of them.
 Names = tuple[str, ...]
 
 
@@ -72,48 +76,46 @@ class Rehearsal:
     def answers(
         self, candidates: Mapping[str, Learner]
     ) -> tuple[HeldOut | None, dict[str, np.ndarray]]:
-        task, rows, found = (
-            self._prepared[0].task,
-            [],
-            {name: list[np.ndarray]() for name in candidates},
-        )
+        task, preparation = self._prepared[0].task, self._preparation
+        rows, found = [], {name: list[np.ndarray]() for name in candidates}
         folds = rehearsal_folds(self._domains, self._names)
         for fold in progress.counted(folds, "Trying candidates", len(folds), " folds"):
             trained_on = tuple(name for name in self._names if name not in set(fold))
             scored = self._scored(trained_on, fold)
-            seen = self._preparation.dataset.labels[
-                self._preparation.sample(trained_on, self._seed, _MOST_TRAINED_ON)
-            ]
+            sample = preparation.sample(trained_on, self._seed, _MOST_TRAINED_ON)
+            seen = preparation.dataset.labels[sample]
             if not len(scored) or (task.classes and len(set(seen)) < 2):
                 continue
             rows.append(scored)
-            own, prepared = self._preparation.start.task(seen), None
-            for name, candidate in candidates.items():
-                if (
-                    answers := self._memory.get(key := self._key(candidate, trained_on, fold))
-                ) is None:
-                    prepared = prepared or self._preparation.unsplit(
-                        trained_on, self._seed, _MOST_TRAINED_ON
-                    )
-                    with contextlib.suppress(
-                        UserError
-                    ):  # Such as MLDG on one source, or divergence.
-                        self._fit(candidate, *prepared, fold)
-                    answers = self._memory.get(key)
+            own = preparation.start.task(seen)
+            for name, answers in self._answers_on(fold, trained_on, candidates).items():
                 if answers is not None and np.isfinite(answers).all():
                     found[name].append(_translated(answers, own, task))
         if not rows:
             return None, {}
-        usable = {
-            name: np.concatenate(parts) for name, parts in found.items() if len(parts) == len(rows)
-        }
-        scored, stored = np.concatenate(rows), self._preparation.stored
-        x = Rows(functools.partial(self._prepared[1].apply, stored), scored)
-        groups = self._preparation.dataset.group_codes[scored]
-        return HeldOut.at(self._preparation.truth(scored, task), x, groups), usable
+        usable = {n: np.concatenate(parts) for n, parts in found.items() if len(parts) == len(rows)}
+        scored = np.concatenate(rows)
+        x = Rows(functools.partial(self._prepared[1].apply, preparation.stored), scored)
+        groups = preparation.dataset.group_codes[scored]
+        return HeldOut.at(preparation.truth(scored, task), x, groups), usable
 
-    def fit(self, candidate: Learner) -> Fitted:
-        return self._fit(candidate, *self._prepared)
+    def fit(self, candidates: Mapping[str, Learner]) -> dict[str, Fitted]:
+        sources, encoder = self._prepared
+        return _each(candidates, lambda c: self._fit(c, sources, encoder), sources)
+
+    def _answers_on(
+        self, fold: Names, trained_on: Names, candidates: Mapping[str, Learner]
+    ) -> dict[str, np.ndarray | None]:
+        keys = {name: self._key(each, trained_on, fold) for name, each in candidates.items()}
+        if missing := {n: c for n, c in candidates.items() if self._memory.get(keys[n]) is None}:
+            sources, encoder = self._preparation.unsplit(trained_on, self._seed, _MOST_TRAINED_ON)
+
+            def attempt(candidate: Learner) -> None:
+                with contextlib.suppress(UserError):  # Such as MLDG on one source, or divergence.
+                    self._fit(candidate, sources, encoder, fold)
+
+            _each(missing, attempt, sources)
+        return {name: self._memory.get(key) for name, key in keys.items()}
 
     def _fit(self, candidate: Learner, sources: Sources, encoder: Encoder, *folds: Names) -> Fitted:
         """Fits, and keeps the answers on these folds and on any other that a later choice needs."""
@@ -141,6 +143,24 @@ class Rehearsal:
         return files.fingerprint(
             candidate.identity, dict(candidate.settings), trained_on, fold, self._seed
         )
+
+
+def _each[T](
+    candidates: Mapping[str, Learner], fit: Callable[[Learner], T], sources: Sources
+) -> dict[str, T]:
+    """Fits on small data side by side. Candidates that share a compiled step are one task."""
+    groups: dict[str, list[str]] = {}
+    for name in reversed(list(candidates)):  # The slowest are listed last.
+        groups.setdefault(candidates[name].key, []).append(name)
+
+    def fit_group(names: list[str]) -> dict[str, T]:
+        return {name: fit(candidates[name]) for name in names}
+
+    is_small = len(sources.train) * math.prod(sources.shape) <= _MOST_VALUES_SIDE_BY_SIDE
+    threads = min(os.process_cpu_count() or 1, len(groups)) if is_small else 1
+    tasks = [functools.partial(fit_group, names) for names in groups.values()]
+    found = collections.ChainMap(*turns.side_by_side(tasks, threads))
+    return {name: found[name] for name in candidates}
 
 
 def _translated(outputs: np.ndarray, own: Task, task: Task) -> np.ndarray:

@@ -175,7 +175,7 @@ def test_leave_one_out_ignores_the_target_and_the_oracle_is_labelled(tmp_path):
 
 def test_runs_side_by_side_equal_runs_in_turn(tmp_path, monkeypatch):
     def run(cores):
-        monkeypatch.setattr("os.cpu_count", lambda: cores)
+        monkeypatch.setattr("os.process_cpu_count", lambda: cores)
         options = {"methods": ["erm", "mldg"], "seeds": 1, "trials": 2, "steps": 10}
         options["selection"] = "source_validation"
         mldg_tf.compare(DATASET, output_dir=tmp_path / str(cores), **options)

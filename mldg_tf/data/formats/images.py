@@ -71,7 +71,7 @@ def read_pixels(encoded: bytes, name: str, framing: pixels.Framing) -> np.ndarra
 
 def in_chunks(work: Callable[[Any], Any], items: Sequence[Any], size: int) -> Iterator[list[Any]]:
     """Maps `work` over items in threads, one chunk ahead of the caller."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(os.process_cpu_count() or 1, _MOST_THREADS)
 
     def run(part: Sequence[Any]) -> list[Any]:
         return [work(item) for item in part]

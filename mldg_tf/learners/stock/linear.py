@@ -5,6 +5,7 @@ import warnings
 from typing import Any, ClassVar
 
 import numpy as np
+import threadpoolctl
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -16,6 +17,8 @@ from mldg_tf.networks.fitted import Affine
 from mldg_tf.pipeline.task import ABSENT
 
 _SHRINKAGE = 0.2
+_SMALL = 2**23  # With fewer values, NumPy's and SciPy's threads mostly get in each other's way.
+_THREAD_POOLS = threadpoolctl.ThreadpoolController()
 
 
 def affine(kernel: np.ndarray, bias: np.ndarray) -> Step:
@@ -44,11 +47,12 @@ class Linear(Stock):
 
     def steps(self, problem: Problem, settings: Settings, seed: int) -> list[Step]:
         penalty, data = max(settings["penalty"], 1e-6), (problem.x, problem.y, problem.weights)
-        if problem.task.classes is None:
-            model = Ridge(penalty).fit(np.float64(problem.x), *data[1:])
-            return [affine(model.coef_[:, None], np.ravel(model.intercept_))]
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = LogisticRegression(alpha=penalty, tol=1e-3).fit(*data)
+        with _THREAD_POOLS.limit(limits=1 if problem.x.size <= _SMALL else None):
+            if problem.task.classes is None:
+                model = Ridge(penalty).fit(np.float64(problem.x), *data[1:])
+                return [affine(model.coef_[:, None], np.ravel(model.intercept_))]
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model = LogisticRegression(alpha=penalty, tol=1e-3).fit(*data)
         return [_classifier(model, problem)]
 
 

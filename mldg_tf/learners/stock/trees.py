@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from mldg_tf import turns
 from mldg_tf.learners.base import Settings
 from mldg_tf.learners.stock.base import Problem, Step, Stock
 from mldg_tf.learners.stock.linear import affine
@@ -13,7 +14,7 @@ from mldg_tf.networks.fitted import Exponential, Logarithm, Trees
 
 _MOST_LEAF_VALUES = 2**24  # In a forest, which has one for each class.
 _MOST_BOOSTED_TREES = 800
-_SMALL = 300_000  # With fewer values, LightGBM's threads mostly wait for each other.
+_SMALL = 300_000  # With fewer values, threads mostly wait for each other.
 
 
 class Tree(NamedTuple):
@@ -74,9 +75,9 @@ class Forest(Stock):
             "max_depth": 20,
             "max_features": "sqrt" if classes else 1 / 3,
         }
-        return kind(self.trees, n_jobs=-1, random_state=seed, **shape).fit(
-            problem.x, problem.y, problem.weights
-        )
+        model = kind(self.trees, n_jobs=_threads(problem), random_state=seed, **shape)
+        with turns.given_up():
+            return model.fit(problem.x, problem.y, problem.weights)
 
     def steps(self, problem: Problem, settings: Settings, seed: int) -> list[Step]:
         trees = [
@@ -138,15 +139,15 @@ class Boosting(Stock):
             "bagging_freq": int(self.bagging and len(y) > 20),
             "max_bin": 63 if problem.x.shape[1] > 100 else 255,
             "use_missing": False,
-            "num_threads": 0 if problem.x.size > _SMALL else 1,  # 0 is what OpenMP allows.
+            "num_threads": _threads(problem),
             "deterministic": True,
             "force_col_wise": True,
             "seed": seed,
             "verbose": -1,
         }
-        return lightgbm.train(
-            options, lightgbm.Dataset(problem.x, y, weight=problem.weights), rounds
-        )
+        data = lightgbm.Dataset(problem.x, y, weight=problem.weights)
+        with turns.given_up():
+            return lightgbm.train(options, data, rounds)
 
     def steps(self, problem: Problem, settings: Settings, seed: int) -> list[Step]:
         model = self.model(problem, settings, seed)
@@ -162,6 +163,11 @@ class Boosting(Stock):
         offset = problem.task.mean / problem.task.scale
         usable = self.amounts and not problem.task.classes and (problem.y + offset).min() > -1e-5
         return offset if usable and offset > 0 else None
+
+
+def _threads(problem: Problem) -> int:
+    """Both libraries take -1 for as many as they may use."""
+    return 1 if turns.are_shared() or problem.x.size <= _SMALL else -1
 
 
 def _parsed(text: str) -> Tree:

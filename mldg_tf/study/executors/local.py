@@ -1,54 +1,42 @@
 """Jobs on this machine's cores."""
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import os
 import queue
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Sequence
 
-import keras
-
-from mldg_tf import progress
+from mldg_tf import progress, turns
 from mldg_tf.study.executors import Outcomes, attempt
 from mldg_tf.study.records import Job, Outcome, Runs
-from mldg_tf.turns import Turns
 
 _MOST_LANES, _JOBS_FOR_A_LANE = 4, 12
 
 
 def side_by_side(runner: Runs, jobs: Sequence[Job]) -> Outcomes:
     """Runs light jobs in threads: one small step cannot fill every core."""
-    cores, keys = os.cpu_count() or 1, {job.method.key for job in jobs}
+    cores, keys = os.process_cpu_count() or 1, {job.method.key for job in jobs}
     # A lane is one compiled model of a method. Each more costs another compilation.
     count = min(math.ceil(cores / len(keys)), math.ceil(len(jobs) / _JOBS_FOR_A_LANE), _MOST_LANES)
-    free, turns = {key: queue.LifoQueue[int]() for key in keys}, Turns()
+    free = {key: queue.LifoQueue[int]() for key in keys}
     for key, lane in itertools.product(keys, reversed(range(count))):
         free[key].put(lane)
 
     def run(index: int) -> tuple[int, Outcome]:
         lanes = free[jobs[index].method.key]
-        job = dataclasses.replace(jobs[index], lane=lanes.get())
-        try:
-            with turns.taken():
-                return index, attempt(runner, job)
-        finally:
-            lanes.put(job.lane)
+        with contextlib.ExitStack() as stack:
+            with turns.given_up():
+                stack.callback(lanes.put, lane := lanes.get())
+            return index, attempt(runner, dataclasses.replace(jobs[index], lane=lane))
 
+    tasks = [functools.partial(run, index) for index in _order(jobs)]
     threads = min(cores, count * len(keys)) if runner.is_light else 1
-    policy = (keras.config.dtype_policy(),)  # Keras keeps one for each thread.
-    pool = ThreadPoolExecutor(threads, "sweep", keras.config.set_dtype_policy, policy)
-    outcomes: Iterator[tuple[int, Outcome]] = map(run, _order(jobs))
-    try:
-        if threads > 1:
-            futures = as_completed([pool.submit(run, index) for index in _order(jobs)])
-            outcomes = (future.result() for future in futures)
+    with contextlib.closing(turns.side_by_side(tasks, threads)) as outcomes:
         yield from progress.counted(outcomes, "Training", len(jobs), " runs")
-    finally:
-        turns.cancelled = True
-        pool.shutdown(cancel_futures=True)
 
 
 def _order(jobs: Sequence[Job]) -> list[int]:
