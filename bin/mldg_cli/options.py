@@ -52,6 +52,16 @@ RECIPE = (
     *("domains_per_batch", "metric", "class_weight", "validation_fraction", "optimizer"),
     *("ensemble", "threshold", "precision"),
 )
+MLDG = (
+    "variant",
+    "alpha",
+    "beta",
+    "num_meta_test",
+    "second_order",
+    "inner_steps",
+    "adapt",
+    "micro_batch_size",
+)
 POLICY = ("algorithm", "episodes_per_domain")
 ENVIRONMENTS = ("environment", "parameters", *POLICY)
 OUTPUT = ("output_dir", "overwrite")

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from absl import app, flags
 
-from mldg_cli import early, options, spelling
+from mldg_cli import early, options, spelling, usage
 
 _VERBOSE = flags.DEFINE_bool("verbose", False, "Show TensorFlow's messages, and tracebacks.")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -25,9 +25,8 @@ def fail(message: str, status: int = 1) -> NoReturn:
 def run(command: ModuleType, argv: list[str]) -> None:
     """Runs a command's `main`. TensorFlow is imported only once the flags have parsed."""
     if _HELP.intersection(argv):
-        own = "\n".join(flags.FLAGS.module_help(m).partition(":\n")[2] for m in _modules(command))
         # One write, so that `--help | head` meets no closed pipe.
-        sys.stdout.write(f"{command.__doc__}\n{own}\n  --flagfile: A file of flags, one a line.\n")
+        sys.stdout.write(usage.text(command.__doc__ or "", _flags(command)))
         return
 
     def parse(argv: list[str]) -> list[str]:
@@ -49,12 +48,13 @@ def run(command: ModuleType, argv: list[str]) -> None:
     app.run(lambda _: _guarded(command), argv, flags_parser=parse)
 
 
-def _modules(command: ModuleType) -> list[ModuleType]:
-    return [command, options, sys.modules[__name__]]
+def _flags(command: ModuleType) -> list[flags.Flag]:
+    modules = (command, options, sys.modules[__name__])
+    return [flag for module in modules for flag in flags.FLAGS.get_flags_for_module(module)]
 
 
 def _flag_names(command: ModuleType) -> list[str]:
-    return sorted(f.name for m in _modules(command) for f in flags.FLAGS.get_flags_for_module(m))
+    return sorted(flag.name for flag in _flags(command))
 
 
 def _guarded(command: ModuleType) -> None:

@@ -1,7 +1,10 @@
-"""Estimates the score on unseen domains, trains a model and exports it.
+"""Estimates the score at a new site, trains a model and exports it.
 
-With --target, that domain is held out of the exported model and scored. Without it, domains are
-held out in turn (--folds=0 skips that), and the exported model trains on all of them.
+A domain is the site, device or person that an example is from, and the domains that a model trains
+on are its sources. Each domain is held out in turn and scored. The exported model then trains on
+all of them. For example:
+
+  train --dataset=sites.csv --label_column=outcome --domain_column=site --output_dir=run
 """
 
 from absl import flags
@@ -18,10 +21,7 @@ _RUN = (
     *options.RECIPE,
     *options.OUTPUT,
 )
-_METHOD = (
-    *("method", "variant", "learning_rate", "alpha", "beta", "num_meta_test", "second_order"),
-    *("inner_steps", "adapt", "micro_batch_size"),
-)
+_METHOD = ("method", "learning_rate", *options.MLDG)
 _FLAGS = (
     "dataset",
     *options.READING,
