@@ -38,6 +38,7 @@ _NAMES = (
     "ppo",
     "features",
     "sweep",
+    "dask",
     "jobs",
     "large",
     "scale",
@@ -260,6 +261,7 @@ def main(_: list[str]) -> None:
         return
     with_peers = {"cartpole": _cartpole, "ppo": _ppo, "features": _features, "sweep": _sweep}
     others = {**with_peers, "jobs": _jobs, "large": _large, "scale": _scale}
+    others["dask"] = lambda scratch: timing.call("dask_sweep.report", scratch)
     if networks or with_peers.keys() & _CASES.value:
         _require("jax", "torch", "higher", *["transformers"] * ("features" in _CASES.value))
     _require(*["stable_baselines3"] * ("ppo" in _CASES.value))

@@ -83,10 +83,8 @@ def against_autogluon(suite: Path, python: str) -> None:
         if metric != "rmse":
             table[label] = pd.factorize(table[label], sort=True)[0]
         held, x, y = sites.isin(entry["folds"][0]), table.drop(columns=label), table[label]
-        start, kind = (
-            time.perf_counter(),
-            mldg_tf.Regressor if metric == "rmse" else mldg_tf.Classifier,
-        )
+        start = time.perf_counter()
+        kind = mldg_tf.Regressor if metric == "rmse" else mldg_tf.Classifier
         ours = kind(metric=metric, allow_shift=True).fit(x[~held], y[~held], domains=sites[~held])
         seconds = time.perf_counter() - start
         with tempfile.TemporaryDirectory() as folder:

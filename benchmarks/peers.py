@@ -81,10 +81,8 @@ def network(case: Case) -> nn.Module:
     else:
         layers, width = [_unit(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
         for filters in cases.RESNET_STAGES:
-            layers, width = (
-                [*layers, _Residual(width, filters), _Residual(filters, filters)],
-                filters,
-            )
+            layers = [*layers, _Residual(width, filters), _Residual(filters, filters)]
+            width = filters
         layers.append(_Mean((2, 3)))
     model = nn.Sequential(*layers, nn.Linear(width, case.classes)).eval()
     return model.to(memory_format=torch.channels_last) if len(case.shape) == 3 else model

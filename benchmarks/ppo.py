@@ -39,10 +39,8 @@ def _ours(contender: str, environment: str) -> Any:
 
     physics = {"Pendulum-v1": rl.Pendulum, "Acrobot-v1": rl.Acrobot}[environment]({"usual": {}})
     through = rl.GymnasiumDomains({"usual": functools.partial(gymnasium.make, environment)})
-    domains, (slots, updates) = (
-        physics if contender == "compiled" else through,
-        BUDGETS[environment],
-    )
+    domains = physics if contender == "compiled" else through
+    (slots, updates) = BUDGETS[environment]
     ppo = rl.PPO(discount=_DISCOUNT, trace=_TRACE, epochs=_EPOCHS, minibatches=_MINIBATCHES)
     agent = rl.All(domains.network(activation="tanh"), algorithm=ppo)
     agent.compile(keras.optimizers.Adam(_RATE, global_clipnorm=0.5))

@@ -45,10 +45,8 @@ def _backward(method: str, model: nn.Module, x: torch.Tensor, y: torch.Tensor) -
         moved = optimizer.step(f)
         g = cross_entropy(adapted(test[0]), test[1])
         if method == "mldg-gn":
-            beta, g = (
-                _GN_BETA,
-                _flat(torch.autograd.grad(g, moved, create_graph=True)).square().sum(),
-            )
+            beta = _GN_BETA
+            g = _flat(torch.autograd.grad(g, moved, create_graph=True)).square().sum()
         (f + beta * g).backward()
 
 
