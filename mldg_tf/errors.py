@@ -16,7 +16,16 @@ class DivergedError(UserError):
 
 
 class MissingColumnError(UserError):
-    """A file lacks a column or an array that was asked for."""
+    """A file lacks the `column`, or the array, that was asked for."""
+
+    def __init__(self, message: str, column: str = ""):
+        super().__init__(message)
+        self.column = column
+
+
+def cause_of(error: BaseException) -> str:
+    """Returns the start of another library's error, to quote in a message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 def wrong_source(wanted: str, source: object) -> UserError:

@@ -35,6 +35,8 @@ _READING = (
     "input_columns",
     "drop_columns",
     "categorical_columns",
+    "text_columns",
+    "text_encoder",
     "decimal",
     "date_order",
     "letter_case",
@@ -75,6 +77,8 @@ class _Estimator(base.BaseEstimator):
         input_columns: Sequence[str] | None = None,
         drop_columns: Sequence[str] | None = None,
         categorical_columns: Sequence[str] | None = None,
+        text_columns: Sequence[str] | None = None,
+        text_encoder: str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
         letter_case: str | None = None,
@@ -160,10 +164,8 @@ class _Estimator(base.BaseEstimator):
         return {name: value for name in parameters if (value := getattr(self, name)) is not None}
 
     def _dataset(self, x: Any, y: Any, weights: Any, domains: Any, groups: Any) -> Dataset:
-        x, task = (
-            self._inputs(x, reset=True),
-            "classification" if base.is_classifier(self) else "regression",
-        )
+        x = self._inputs(x, reset=True)
+        task = "classification" if base.is_classifier(self) else "regression"
         if y is None:
             raise UserError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -183,6 +185,8 @@ class _Estimator(base.BaseEstimator):
                 1 if weights is None else weights
             )
         y, options = self._labels(y), {"task": task, **self._given(_READING)}
+        if base.is_classifier(self):  # Its labels are now numbers of its own.
+            options.pop("unknown_labels", None)
         domains = (
             _random_parts(len(y), groups, self.seed) if domains is None else np.asarray(domains)
         )
@@ -269,10 +273,15 @@ class Classifier(base.ClassifierMixin, _Estimator):
 
     def _labels(self, y: np.ndarray) -> np.ndarray:
         multiclass.check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        known, codes = ~self._is_unknown(y), np.full(len(y), np.nan)
+        self.classes_, codes[known] = np.unique(y[known], return_inverse=True)
         if len(set(self._names)) < len(self._names) or "" in self._names:
             raise UserError(f"Some labels are blank, or differ only in spacing: {self._names[:20]}")
         return codes
+
+    def _is_unknown(self, y: Any) -> np.ndarray:
+        asked = ReadOptions(**self._given(["unknown_labels"])).unknown_labels
+        return np.isin(names.texts(y), [*{*map(names.as_text, asked)} - {"none"}])
 
     @property
     def _names(self) -> list[str]:
@@ -287,8 +296,8 @@ class Classifier(base.ClassifierMixin, _Estimator):
 
     def _truth(self, y: pd.Series) -> np.ndarray:
         """Labels are the values that `fit` had, so none is read as a marker."""
-        classes, written = self.description_["classes"], names.texts(y)
-        return label_indices(written, classes)
+        written = np.where(self._is_unknown(y), "", names.texts(y))
+        return label_indices(written, self.description_["classes"])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         answers = self._answers(X)

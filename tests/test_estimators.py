@@ -8,7 +8,7 @@ from sklearn.utils import estimator_checks
 
 import mldg_tf
 from mldg_tf import Classifier, Regressor, UserError
-from tests.samples import blobs, table
+from tests.samples import blobs, reviews, table
 
 EXEMPT = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -75,3 +75,17 @@ def test_domains_are_routed_through_a_pipeline_in_cross_validation():
         )
     assert found["test_score"].min() > 0.95
     assert found["estimator"][0][-1].description_["sources"] == ["site1", "site2", "site3"]
+
+
+def test_unknown_labels_are_the_users_own_values():
+    x, y, site = blobs()
+    model = Classifier("linear", unknown_labels=[2]).fit(x, y + 1, domains=site)
+    assert model.classes_.tolist() == sorted({*model.predict(x)}) == [1, 3]
+
+
+def test_an_estimator_reads_text_without_a_download():
+    frame = reviews()
+    model = Classifier("linear", text_columns=["review"], text_encoder="none")
+    with pytest.warns(UserWarning, match="free text"):
+        model.fit(frame[["review"]], frame["outcome"], domains=frame["site"])
+    assert model.score(frame[["review"]], frame["outcome"]) > 0.9

@@ -16,7 +16,7 @@ from mldg_tf.adaptation.plan import Adaptation, Plan
 from mldg_tf.adaptation.sample import MOST_ROWS, Sample
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.data.kinds.base import Request
-from mldg_tf.errors import UserError, check_range
+from mldg_tf.errors import UserError, cause_of, check_range
 from mldg_tf.pipeline.trained import Trained
 from mldg_tf.serving.exported import InMemory
 
@@ -59,8 +59,7 @@ class Adapter:
             return cls(Plan.from_json(stored), keras.saving.load_model(export / MODELS))
         # A damaged file surfaces as an error of Keras, h5py, zipfile or Python.
         except Exception as error:
-            cause = str(error).strip().splitlines()[0][:200]
-            raise UserError(f"Could not load {export / MODELS}: {cause}") from error
+            raise UserError(f"Could not load {export / MODELS}: {cause_of(error)}") from error
 
     def _front(self, description: dict[str, Any]) -> InMemory:
         return InMemory(keras.Model(self.models.input, self.models.outputs[0]), description)

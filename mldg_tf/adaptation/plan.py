@@ -117,8 +117,9 @@ class Adaptation:
             self.notes.append(f"Learning without labels needs {plan.least_rows} rows of the site.")
         elif plan.distance(self.before) > plan.farthest:
             self.notes.append(
-                "The site's answers are more one-sided than any source's, as they would be with a "
-                "single class. Nothing was learned without labels, since that would even them out."
+                "This site's mean answer is far from every source's, as it would be if its rows "
+                "had a single class. The steps that need no labels were skipped, since they would "
+                "undo that. Give it more typical rows, or some labels."
             )
         else:
             self._without_labels(x, own)
@@ -149,6 +150,9 @@ class Adaptation:
             )
             other.answers, other.made = made.apply(self.answers, self.site), [*self.made, made]
             other.done, other.count = [*self.done, way.words], count
+        elif len(rows) and self.done:
+            unused = "The labels were not used: that many did not clearly help on the sources."
+            other.notes = [*self.notes, unused]
         return other
 
     @property

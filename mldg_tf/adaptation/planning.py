@@ -14,7 +14,8 @@ from mldg_tf.adaptation.corrections import Site
 from mldg_tf.adaptation.plan import LABEL_COUNTS, Plan, targets_of
 from mldg_tf.data.batching.examples import rows_by_name
 from mldg_tf.learners.base import HeldOut
-from mldg_tf.pipeline import calibration
+from mldg_tf.pipeline import calibration, metrics
+from mldg_tf.pipeline.task import Task
 
 _MOST_SITES, _MOST_ROWS = 24, 300
 _LEAST_ROWS, _LEAST_SCORED = 10, 10
@@ -30,6 +31,7 @@ class _Source:
     site: Site
     truth: np.ndarray
     groups: np.ndarray
+    weights: np.ndarray | None
     answers: Mapping[str | None, np.ndarray]  # By view, of models that did not train on it.
 
 
@@ -54,12 +56,12 @@ def label_draws(
 def choose(
     held_out: HeldOut,
     answers: Mapping[str | None, np.ndarray],
-    classes: bool,
+    task: Task,
     metric: str,
     seed: int,
 ) -> Plan:
     """Takes each step only if it clearly lowers the error over the sources."""
-    random = seeds.generator(seed, "plan")
+    random, classes = seeds.generator(seed, "plan"), task.classes is not None
     rows = {n: r for n, r in rows_by_name(held_out.domains).items() if len(r) >= _LEAST_ROWS}
     if len(rows) < 2:
         return Plan(classes)
@@ -75,6 +77,7 @@ def choose(
             Site(inputs[name], spread),
             held_out.y[own],
             held_out.groups[own],
+            None if held_out.sample_weight is None else held_out.sample_weight[own],
             {view: found[own] for view, found in answers.items()},
         )
         for name, own in rows.items()
@@ -90,15 +93,20 @@ def choose(
         least_rows=int(np.clip(np.median(list(map(len, rows.values()))) / 2, _LEAST_ROWS, 50)),
         farthest=1.5 * max(plan.distance(source.answers[None]) for source in sources),
     )
-    planner = _Planner(sources, metric, seed)
+    planner = _Planner(sources, task, metric, seed)
     return planner.with_labels(planner.without_labels(plan))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Planner:
     sources: Sequence[_Source]
+    task: Task
     metric: str
     seed: int
+
+    def _errors(self, source: _Source, answers: np.ndarray, at: Any = slice(None)) -> np.ndarray:
+        weights = None if source.weights is None else source.weights[at]
+        return metrics.errors(source.truth[at], answers[:, at], self.task, self.metric, weights)
 
     def without_labels(self, plan: Plan) -> Plan:
         views = [view for view in self.sources[0].answers if view]
@@ -110,8 +118,7 @@ class _Planner:
         for changes in filter(None, stages):
             options = [plan, *(dataclasses.replace(plan, **change) for change in changes)]
             errors = [
-                _errors(s.truth, np.array([_adapted(o, s) for o in options]), self.metric)
-                for s in self.sources
+                self._errors(s, np.array([_adapted(o, s) for o in options])) for s in self.sources
             ]
             plan = options[_clearly_best(np.array(errors), _SURE_WITHOUT_LABELS)]
         whole = [(s, _adapted(plan, s), np.arange(len(s.truth))) for s in self.sources]
@@ -143,7 +150,7 @@ class _Planner:
             errors = pd.DataFrame(
                 {
                     "source": s.name,
-                    **dict(enumerate(_errors(s.truth[at], found[:, at], self.metric))),
+                    **dict(enumerate(self._errors(s, found, at))),
                 }
                 for s, found, at in tried(count, ways)
             )
@@ -160,10 +167,9 @@ class _Planner:
         self, plan: Plan, count: int, results: Sequence[tuple[_Source, np.ndarray, np.ndarray]]
     ) -> Plan:
         """Adds the gain and the temperature of these answers on these rows."""
-        pairs = [
-            (s.truth[at], np.array([s.answers[None][at], found[at]])) for s, found, at in results
-        ]
-        errors = pd.DataFrame([_errors(truth, both, self.metric) for truth, both in pairs])
+        errors = pd.DataFrame(
+            self._errors(s, np.array([s.answers[None], found]), at) for s, found, at in results
+        )
         before, after = errors.fillna(0).mean()
         plan = dataclasses.replace(
             plan, gains={**plan.gains, count: float(1 - after / before if before else 0)}
@@ -171,8 +177,8 @@ class _Planner:
         if not plan.classes:
             return plan
         temperature = calibration.temperature(
-            np.log(np.concatenate([both[1] for _, both in pairs]) + 1e-12),
-            np.concatenate([truth for truth, _ in pairs]),
+            np.log(np.concatenate([found[at] for _, found, at in results]) + 1e-12),
+            np.concatenate([s.truth[at] for s, _, at in results]),
             np.repeat([s.name for s, _, _ in results], [len(at) for _, _, at in results]),
         )
         return dataclasses.replace(plan, temperatures={**plan.temperatures, count: temperature})
@@ -181,26 +187,6 @@ class _Planner:
 def _adapted(plan: Plan, source: _Source) -> np.ndarray:
     own = source.answers[plan.view] if plan.view else None
     return plan.without_labels(source.answers[None], own, source.site)[0]
-
-
-def _errors(truth: np.ndarray, answers: np.ndarray, metric: str) -> np.ndarray:
-    """Maps answers [options, N, outputs] to each option's error, all at once for speed.
-
-    Balanced accuracy stands in for macro F1.
-    """
-    if metric in ("rmse", "mae"):
-        power = 1 + (metric == "rmse")
-        return np.mean(np.abs(answers[..., 0] - truth) ** power, axis=1) ** (1 / power)
-    if metric == "accuracy":
-        return np.mean(answers.argmax(axis=2) != truth, axis=1)
-    present, counts = np.unique(truth, return_counts=True)
-    members = truth[:, None] == present
-    if metric != "auroc":
-        return np.mean((answers.argmax(axis=2) != truth) @ (members / counts), axis=1)
-    if len(present) < 2:
-        return np.full(len(answers), np.nan)
-    ranks = np.sum(stats.rankdata(answers[..., present], axis=1) * members, axis=1)
-    return 1 - np.mean((ranks / counts - (counts + 1) / 2) / (len(truth) - counts), axis=1)
 
 
 def _clearly_best(errors: np.ndarray, sure: float) -> int:

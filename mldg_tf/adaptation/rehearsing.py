@@ -44,11 +44,9 @@ def rehearse(
     task, metric, first = sources.task, start.recipe.metric, trained.members[0]
     classes, constant = task.classes is not None, {blending.CONSTANT: Constant()}
     if isinstance(first, auto.Blend):
-        usual, mix, names = (
-            auto.portfolio(sources, start.recipe, learner.settings),
-            first.mix,
-            _ON_VIEWS,
-        )
+        usual = auto.portfolio(sources, start.recipe, learner.settings)
+        mix = first.mix
+        names = _ON_VIEWS
     else:
         usual, names = {"own": learner}, dict.fromkeys(_ON_VIEWS, ("own",))
         mix = blending.Mix({"own": 1.0}, {"own": trained.task.temperature} if classes else {})
@@ -68,7 +66,7 @@ def rehearse(
                 (found := blending.choose(held_out, outputs, task, metric, ())),
             )
             answers[view] = np.asarray(task.answer(found.mixed(outputs)))
-    plan = planning.choose(held_out, answers, classes, metric, seed)
+    plan = planning.choose(held_out, answers, task, metric, seed)
     if plan.view is None:
         return Rehearsed(plan)
     candidates, mix = blends[plan.view]

@@ -44,11 +44,9 @@ class DSN(FeatureModel):
         **kwargs: Any,
     ):
         super().__init__(network, **kwargs)
-        self.reconstruction, self.difference, self.similarity = (
-            reconstruction,
-            difference,
-            similarity,
-        )
+        self.reconstruction = reconstruction
+        self.difference = difference
+        self.similarity = similarity
 
     def measure(self, batch: Any) -> dict[str, Any]:
         return {**super().measure(batch), "inputs": flat_width(self, batch[0]["x"])}

@@ -17,6 +17,7 @@ from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, check_choice, listing
 
 MOST_DOMAINS = 10_000
+_MAY_BE_A_SITE = ("na", "nat")  # Such as North America.
 _NO_GROUP = "\0"  # Starts the name of the group of a row that was given none.
 
 
@@ -122,10 +123,14 @@ def assemble(
 ) -> Dataset:
     """Cleans what a reader found, checks the limits, and notes every example that it leaves out."""
     notes = list(notes)
-    domains, merged = names.unify_case(
-        names.texts(domains), None, "the domains", options.letter_case
-    )
+    domains = names.without_gaps(domains, keep=_MAY_BE_A_SITE)
+    domains, merged = names.unify_case(domains, None, "the domains", options.letter_case)
     notes += merged
+    notes += [
+        f"{name} counts as a domain. If it means unknown, clear those cells."
+        for name in pd.unique(domains)
+        if name.lower() in _MAY_BE_A_SITE
+    ]
     labels, merged = typed(labels, domains, options)
     notes += merged
     if (count := len(pd.unique(domains))) > MOST_DOMAINS:

@@ -6,6 +6,7 @@ This needs no TensorFlow, so that the binaries can report a slip before they loa
 import glob
 import os
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,13 @@ from mldg_tf import files
 from mldg_tf.data.formats import site_files, table_files
 from mldg_tf.data.formats.table_files import Source, TableFile
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import MissingColumnError, UserError, listing
 
 BUILT_IN = ("diabetes", "digits", "pacs", "shortcut", "synthetic", "waves")
+_NEEDED = (
+    ("label_column", "what you want to predict"),
+    ("domain_column", "each row's site, or make_domains if there is none"),
+)
 _LARGEST_WORKBOOK = 2**18  # In bytes. Its header cannot be read without the rest.
 
 
@@ -38,11 +43,13 @@ def labelled_table(source: Source, options: ReadOptions) -> tuple[TableFile, str
     label, domain = options.label_column or "label", options.domain_column or "domain"
     needed = [label, domain] if options.names_domains else [label]
     file = site_files.opened(source, needed, options, domain)
-    if not all(map(file.index.find, {*needed} - {options.label_column, options.domain_column})):
-        raise UserError(
-            "A table needs label_column and domain_column, or make_domains in place of the "
-            f"latter. The columns of {file.path} are: {listing(filter(None, file.columns))}"
-        )
+    for name, (flag, holds) in zip(needed, _NEEDED, strict=False):
+        if not (getattr(options, flag) or file.index.find(name)):
+            raise MissingColumnError(
+                f"{file.path} has no column {name!r}. Pass {flag}=NAME for the column that holds "
+                f"{holds}. Its columns are: {listing(filter(None, file.columns))}",
+                name,
+            )
     file.check_all_have(file.find(label))
     has_domains = options.names_domains or file.index.find(domain)
     return file, file.find(label), file.find(domain) if has_domains else None
@@ -72,10 +79,22 @@ def check_input(name: str, about: dict[str, Any], options: ReadOptions) -> None:
     if not (path.exists() or glob.glob(str(path), recursive=True)):
         raise UserError(f"The input {name} does not exist.")
     if about["inputs"] == "table" and _is_quick(path):
-        needed, domain = [*about["columns"].values()], about["read"].get("domain_column", "domain")
-        file = site_files.opened(path, needed, options, domain)
-        for column in needed:
-            file.find(column)
+        table_for(path, about["columns"].values(), about, options)
+
+
+def domain_column(about: Mapping[str, Any]) -> str:
+    """Returns the name that the domain's column had when this export was trained."""
+    return about["read"].get("domain_column", "domain")
+
+
+def table_for(
+    source: Source, needed: Collection[str], about: Mapping[str, Any], options: ReadOptions
+) -> TableFile:
+    """Opens a table for an export, and refuses one that lacks a `needed` column."""
+    file = site_files.opened(source, list(needed), options, domain_column(about))
+    for column in needed:
+        file.find(column)
+    return file
 
 
 def _is_quick(path: Path) -> bool:

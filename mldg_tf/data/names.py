@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mldg_tf.data import gaps
 from mldg_tf.errors import UserError
 
 WHOLE = r"^(-?\d+)[.,](?:00?|0{4,})$"  # Three zeros may be thousands.
+SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "crossval", "full"}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 
 
@@ -29,6 +31,27 @@ def texts(values: Any) -> np.ndarray:
     """Applies `as_text` to a column, once for each distinct value."""
     codes, distinct = pd.factorize(pd.Series(values), use_na_sentinel=False)
     return np.array([as_text(value) for value in distinct], object)[codes]
+
+
+def without_gaps(values: Any, keep: Iterable[str] = ()) -> np.ndarray:
+    """Like `texts`, with "" for markers such as "nan" and "?", other than those to `keep`."""
+    codes, distinct = pd.factorize(texts(values))
+    markers = {*gaps.ALWAYS} - {*keep}
+    return np.array(["" if name.lower() in markers else name for name in distinct], object)[codes]
+
+
+def are_splits(names: Iterable[str]) -> bool:
+    return {name.lower() for name in names} <= SPLITS
+
+
+def without_splits(name: str, others: Iterable[str] = ()) -> str:
+    """Takes words such as "train", and the `others`, out of a file's name.
+
+    >>> without_splits("north-east_Train")
+    'north-east'
+    """
+    word = "|".join([*SPLITS, *others])
+    return re.sub(rf"(?i)(^|[_. -]+)({word})(?=$|[_. -])", "", name).strip("_. -")
 
 
 def key(name: Any) -> str:

@@ -14,38 +14,46 @@ class ReadOptions:
     """The keyword arguments of `mldg_tf.data.load`, which are also flags of the binaries.
 
     Attributes:
-        data_dir: A local copy of PACS, where tensorflow-datasets keeps another named set, or the
-            folder that a list's paths start from.
-        splits_dir: The PACS authors' train and crossval lists.
+        data_dir: The folder that has a local copy of PACS or of a tensorflow-datasets set. For a
+            list of images, it is the folder that the paths start from.
+        splits_dir: The folder with the PACS authors' train and crossval lists, to use in place of a
+            random split.
         sources: How many source sites the `shortcut` data set has, beside one to hold out.
         label_column: The column, or tensorflow-datasets feature, to predict.
-        domain_column: The column or feature that names each row's domain.
-        group_column: Names each row's patient or device. No such group is both trained on and
-            validated or scored.
-        id_column: A column that is no input, and that predictions carry through.
-        weight_column: Gives each row a weight, in training and in scores.
+        domain_column: The column that names each row's domain: the site, device or person that it
+            is from. With one file for each site, give any name, and the files name the domains.
+        group_column: The column that names each row's patient or device, where one has several
+            rows. A model is then never scored on a patient that it trained on.
+        id_column: A column that identifies rows. It is not learned from, and predictions copy it.
+        weight_column: A column that says how much each row counts, in training and in scores.
         image_column: A column of image paths, which are then the only input.
-        recording_column: In a long table of samples, names the recording that each is from.
-        time_column: Orders each recording's samples, and shows gaps. It is no input.
-        window: How many samples in a row make one example.
+        recording_column: In a long table of samples, the column that names each sample's recording.
+            It needs `window`.
+        time_column: The column that puts each recording's samples in order, and shows gaps in time.
+            It is not learned from.
+        window: How many consecutive samples make one example.
         column_names: The names of the columns, for text files without a header.
         input_columns: The columns to use. By default all that have no other role, and that are
             not identifiers.
-        drop_columns: Columns that are no inputs.
+        drop_columns: Columns not to learn from, such as those that are unknown at the time of a
+            prediction.
         categorical_columns: Columns to read as categories even if they hold numbers.
         text_columns: Columns to read as free text, however short their texts are.
         text_encoder: What reads free text: e5-small (the default), minilm, the keras-hub handle of
             a BERT, or "none" for word statistics alone, which need no download.
-        make_domains: "cluster" or "augment": training makes domains of its own from the sources.
-            The data then needs none; any that it has are still what is held out and validated.
+        make_domains: For data without domains, or with only one: "cluster" makes four by grouping
+            similar examples, and "augment" by adding noise and shifts. Any real domains are still
+            the ones that are held out.
         task: "classification" or "regression". By default, regression if labels have fractions.
-        letter_case: "ignore" or "keep", for names that differ only in case.
-        decimal: "." or ",", where a file leaves it open.
-        date_order: "dmy", "mdy" or "ymd", for dates such as 01/02/2024 where a file leaves it open.
+        letter_case: Whether names that differ only in letter case are the same ("ignore") or not
+            ("keep").
+        decimal: The decimal mark, "." or ",". It is needed only if the file can be read both ways.
+        date_order: The order of day, month and year: "dmy", "mdy" or "ymd". It is needed only for
+            dates such as 01/02/2024.
         unknown_labels: The numbers that stand for an unknown label, or "none". By default those
             such as -1 and -999 that lie apart from all other labels.
-        encoding: For text that is not UTF-8 or UTF-16.
-        sheet: The sheet of a workbook.
+        encoding: The encoding of a text file that is not UTF-8 or UTF-16, such as cp1252.
+        sheet: The sheet of a workbook that holds the table.
         score_repeats: Whether held-out scores include groups that a source has too, and images
             that look like a source's. Exact copies never count.
         column_types: The columns of an export, as which `evaluate` reads a file.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import locating, scaling
+from mldg_tf.data import locating, names, scaling
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import site_files
 from mldg_tf.data.formats.arrays import checked_array, open_npz
@@ -46,10 +46,10 @@ def load(dataset: Data, **options: Any) -> Dataset:
     """Reads a data set.
 
     Args:
-        dataset: digits (the binaries' default), pacs, shortcut, synthetic, waves, diabetes, a
-            domain/class/image folder, a table, a folder or pattern of tables or of image lists, an
-            .npz file, or a tensorflow-datasets name.
-            In Python it can be a pandas frame too.
+        dataset: A table (.csv, .xlsx, .parquet and others), a folder or pattern of tables or of
+            image lists, a folder laid out as domain/class/image, an .npz file, or the name of a
+            tensorflow-datasets set. These are built in: digits (the binaries' default), pacs,
+            shortcut, synthetic, waves and diabetes. In Python it can be a pandas frame too.
         **options: See `mldg_tf.data.options.ReadOptions`.
     """
     paths = {key: os.path.expanduser(options[key]) for key in _FOLDERS if options.get(key)}
@@ -157,6 +157,8 @@ def _from_arrays(
                     f"Received: shape {np.shape(column)}"
                 )
             columns[role] = np.asarray(column).ravel()
+    if y.dtype.kind in "US":  # NumPy has turned any gap among them into text.
+        columns["y"] = names.without_gaps(columns["y"])
     notes: list[str] = []
     if isinstance(x, pd.DataFrame):
         x, notes = tables.typed_frame(x, columns["domains"], options)

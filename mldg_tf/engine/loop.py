@@ -197,11 +197,9 @@ class Loop:
         raise DivergedError(f"{what} by step {model.steps_taken}. {cause}.")
 
     def _runner(self) -> programs.StepRunner:
-        model, compiled, strategy = (
-            self._model,
-            self._model.compiled_as,
-            self._model.distribute_strategy,
-        )
+        model = self._model
+        compiled = self._model.compiled_as
+        strategy = self._model.distribute_strategy
         on_replicas, size = private.is_distributed(strategy), model.steps_per_execution
         if on_replicas:
             size = 1  # Replicas cannot meet inside a compiled loop.

@@ -112,10 +112,8 @@ def _greedy(truth: Examples, alone: Sequence[np.ndarray], task: Task, power: int
 
     For classes that is the log loss, since a count of errors is too coarse to choose by.
     """
-    codes, shares = (
-        pd.factorize(truth.domains)[0],
-        equal_weights(truth.domains, truth.sample_weight),
-    )
+    codes = pd.factorize(truth.domains)[0]
+    shares = equal_weights(truth.domains, truth.sample_weight)
     if task.classes:
         terms = [answers[np.arange(len(codes)), truth.y] for answers in alone]
     else:

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from mldg_tf.errors import cause_of
 from mldg_tf.meta.derivatives import Loss, Weights, dot, value_and_grad
 
 _OPAQUE = ("StopGradient", "PyFunc", "PyFuncStateless")
@@ -13,7 +14,7 @@ def second_order_fault(loss: Loss, weights: Weights, rounding: float) -> str | N
     try:
         gap = float(second_order_gap(loss, weights))
     except (LookupError, NotImplementedError, tf.errors.NotFoundError) as error:
-        return str(error).strip().splitlines()[0][:120]
+        return cause_of(error)
     if gap > rounding:
         return f"{gap:.1%} of the gradient is treated as a constant"
     if cuts_its_gradient(loss, weights):

@@ -42,16 +42,19 @@ class MLDG(MetaLearner, SupervisedModel):
     Args:
         network: Any Keras model. It is trained in place.
         variant: "vanilla", "gc", "gn", or a name given to `mldg_tf.meta.register_objective`.
-        alpha: The size of the inner step. By default it is measured from the sources' gradients
-            as training goes, and logged.
-        beta: The weight of the meta-test term. By default it is measured too.
+        alpha: The size of the inner step, which is MLDG's trial step on some of the sources. By
+            default it is measured from the gradients as training goes, and logged.
+        beta: How much the loss on the other sources counts. By default it is measured too.
         alpha_scale: Multiplies a measured alpha. If either scale is over 10, alpha and beta are
             measured only at the start.
         beta_scale: Multiplies a measured beta.
-        num_meta_test (int): How many of a batch's domains are meta-test domains (the paper's V).
-        second_order (bool): If false, the inner gradient counts as a constant. Only for "vanilla".
-        inner_steps (int): How many inner steps lead to theta'.
-        adapt (Sequence): Layers, or their names, that the inner step moves. By default all.
+        num_meta_test (int): How many of a batch's domains judge the inner step. These are the
+            meta-test domains, which the paper counts as V. The default is 1.
+        second_order (bool): Whether to use exact second derivatives, as by default. Only "vanilla"
+            can do without.
+        inner_steps (int): How many inner steps are taken. The default is 1.
+        adapt (Sequence): The layers that the inner step moves, or their names. By default it moves
+            all.
         micro_batch_size: The most examples that pass through the network at once. The update is
             the same, in less memory and more time.
         seed: Fixes the batches, the splits and dropout. By default it follows
@@ -158,10 +161,8 @@ class MLDG(MetaLearner, SupervisedModel):
         weights = super().inner_weights(variables)
         if self.micro_batch_size or self.inner_steps > 1 or replicas.count() > 1:
             return weights
-        dense, test = (
-            plain_dense_layers(self.network),
-            self.num_meta_test * self.episodes.per_domain,
-        )
+        dense = plain_dense_layers(self.network)
+        test = self.num_meta_test * self.episodes.per_domain
         sizes = self.episodes.batch_size - test, test, self.variant
 
         def pays(variable: keras.Variable) -> bool:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from mldg_tf.engine import hub
-from mldg_tf.errors import UserError, listing
+from mldg_tf.errors import UserError, cause_of, listing
 from mldg_tf.networks import alexnet, siglip
 from mldg_tf.networks.augmentation import Augmentation, TokenSampling
 from mldg_tf.networks.pixels import Framing
@@ -117,11 +117,12 @@ def _load(handle: str, shape: tuple[int, int, int]) -> tuple[keras.Model, Any, A
         converter = keras_hub.layers.ImageConverter.from_preset(handle)
         if converter is None:
             return backbone, *_transformers_scaling(handle)
+    except UserError:
+        raise
     # keras-hub passes on whatever its several download clients and converters raise.
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise UserError(
-            f"Could not load backbone {handle!r}: {cause[:200]} Choose mlp, cnn, alexnet, "
+            f"Could not load backbone {handle!r}: {cause_of(error)} Choose mlp, cnn, alexnet, "
             f"{listing(HANDLES)}, or a keras-hub image preset by handle or folder. A pretrained "
             "backbone needs the network the first time, and some, such as ViT, need the "
             "image_size that they were trained at."

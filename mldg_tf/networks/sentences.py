@@ -7,7 +7,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from mldg_tf.errors import UserError
+from mldg_tf.errors import UserError, cause_of
 
 HANDLES = {
     "e5-small": "hf://intfloat/e5-small-v2",
@@ -87,10 +87,9 @@ def load(name: str) -> Sentences:
         tokenizer = keras_hub.models.BertTokenizer.from_preset(handle)
     # keras-hub passes on whatever its several download clients and converters raise.
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise UserError(
-            f"Could not load the text encoder {handle!r}: {cause[:200]} It needs the network the "
-            "first time. With text_encoder=none, text is read by its words alone."
+            f"Could not load the text encoder {handle!r}: {cause_of(error)} It needs the network "
+            "the first time. With text_encoder=none, text is read by its words alone."
         ) from error
     # An uncased BERT has no accents in its vocabulary, and keras-hub would keep them.
     tokenizer.strip_accents = tokenizer.lowercase

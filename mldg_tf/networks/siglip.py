@@ -29,7 +29,7 @@ def load(config: Mapping[str, Any], weights: Path, image_size: int) -> keras.Mod
 
     own = _DEFAULTS | config.get("vision_config", {})
     if image_size != own["image_size"]:
-        raise UserError(f"It takes only image_size={own['image_size']}.")
+        raise UserError(f"SigLIP takes only image_size={own['image_size']}.")
     encoder = keras_hub.models.SigLIPVisionEncoder(
         own["patch_size"],
         own["hidden_size"],

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from mldg_tf.engine.private import layers_of
-from mldg_tf.errors import UserError
+from mldg_tf.errors import UserError, cause_of
 from mldg_tf.files import StrPath
 
 Builder = Callable[..., keras.Model]
@@ -46,7 +46,7 @@ def load(path: StrPath) -> keras.Model:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError, KeyError, OSError) as error:
         raise UserError(
-            f"Could not load {path}: {str(error).splitlines()[0][:200]} For custom layers, pass "
+            f"Could not load {path}: {cause_of(error)} For custom layers, pass "
             "a function that builds the network to `mldg_tf.train` or `mldg_tf.compare`."
         ) from error
     return getattr(model, "network", model)

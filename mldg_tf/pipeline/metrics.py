@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn import metrics as sk
 
 from mldg_tf.errors import check_choice
@@ -101,6 +102,27 @@ def domain_scores(
         for name, score in scores.items()
         if not np.isnan(score)
     }
+
+
+def errors(
+    truth: np.ndarray, answers: np.ndarray, task: Task, metric: str, weights: np.ndarray | None
+) -> np.ndarray:
+    """Maps answers [options, N, outputs] to each option's error. Lower is better.
+
+    Where scikit-learn would take milliseconds for each option, all are scored at once.
+    """
+    own = METRICS[metric]
+    read = [own.reads(each, task) for each in answers]
+    present, counts = np.unique(truth, return_counts=True)
+    members = truth[:, None] == present
+    if metric in ("balanced_accuracy", "macro_f1"):  # The first stands in for the second.
+        shares = members * (1 if weights is None else weights[:, None])
+        return np.mean((read != truth) @ (shares / shares.sum(axis=0)), axis=1)
+    if metric == "auroc" and weights is None and len(present) > 1:
+        ranks = np.sum(stats.rankdata(answers[..., present], axis=1) * members, axis=1)
+        return 1 - np.mean((ranks / counts - (counts + 1) / 2) / (len(truth) - counts), axis=1)
+    scores = np.array([own.compute(truth, each, weights) for each in read])
+    return scores if own.regression else 1 - scores
 
 
 def summary(targets: dict[str, dict[str, Any]], metric: str) -> dict[str, Any]:

@@ -22,29 +22,33 @@ class Recipe:
     """Keyword arguments of `mldg_tf.train` and `mldg_tf.compare`, and flags of the binaries.
 
     Attributes:
-        backbone: mlp, cnn, siglip, dinov2-small, dinov2-base, resnet18, resnet50, alexnet or a
-            keras-hub handle. By default it is siglip for images (dinov2-small with `tune`), mlp for
-            tables and vectors, and cnn for other arrays.
+        backbone: The network. mlp and cnn are small, and train from scratch. siglip, dinov2-small,
+            dinov2-base, resnet18, resnet50, alexnet and keras-hub handles are pretrained on images.
+            By default it is siglip for images (dinov2-small with `tune`), mlp for tables and
+            vectors, and cnn for other arrays.
         tune: How much of a pretrained backbone trains: "none", "last" or "all".
         image_size: The side that images are resized to. By default 224, or 32 for mlp and cnn.
         precision: "float32" or "bfloat16", in which a frozen backbone computes its features. By
             default a transformer uses bfloat16 where the hardware has it.
-        network: Your own network: a .keras file, which gets new weights, or in Python a
+        network: Your own network, as a .keras file. It gets new weights. In Python it can also be a
             function from the input shape and the number of outputs to a new model.
-        keep_weights: Whether a .keras file's weights are kept, though they may know the target.
-        steps: Training steps, rounded up to a multiple of the checkpoints. By default three
-            passes, but from 500 to 20,000; with tune="last", 1.5 passes and at least 200.
-        batch_size: The size of a batch. By default 32 for each of its domains, or 16 when tuning.
+        keep_weights: Whether to keep the weights in that file. If they have seen a held-out domain,
+            its score will be too high.
+        steps: How many steps a network trains for. By default that is three passes over the data,
+            but from 500 to 20,000 steps. With tune=last it is 1.5 passes, and at least 200 steps.
+        batch_size: How many examples a batch has. By default it is 32 for each of its domains, or
+            16 with `tune`.
         domains_per_batch: How many domains share a batch. By default all sources, up to 16.
-        metric: What selects checkpoints and scores domains: accuracy, balanced_accuracy,
-            auroc, macro_f1, mae or rmse. By default accuracy or rmse.
+        metric: The score by which models are chosen and domains are judged: accuracy,
+            balanced_accuracy, auroc, macro_f1, mae or rmse. By default it is accuracy or rmse.
         class_weight: "balanced" weighs each class by the inverse of its share of the sources.
-        validation_fraction: The share of each source kept for choosing the checkpoint.
-        optimizer: "adam", or "sgd" with momentum 0.9.
+        validation_fraction: The share of each source that is kept out of a network's training, to
+            choose where it stops. By default it is 0.1.
+        optimizer: "adam" (the default), or "sgd" with momentum 0.9.
         ensemble: How many networks train, each with its own seed. Their outputs are averaged.
         threshold: With two classes, the probability from which the second is the answer.
-        adaptable: Whether to also learn, on the sources, how to adapt to a new site's rows, and to
-            estimate what that gives.
+        adaptable: Whether to prepare the model for the adapt command, and to estimate what adapting
+            would gain at a new site.
     """
 
     backbone: str | None = None

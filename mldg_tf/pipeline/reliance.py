@@ -6,7 +6,7 @@ from mldg_tf import seeds
 from mldg_tf.data.kinds.base import Gauge
 from mldg_tf.pipeline.trained import Trained
 
-_MOST_EXAMPLES, _MOST_VALUES = 40_000, 2**28  # That pass through the model, over all columns.
+_MOST_EXAMPLES, _MOST_VALUES = 16_000, 2**28  # That pass through the model, over all columns.
 _ROWS = (16, 1000)
 _VALUES_AT_ONCE = 2**22
 

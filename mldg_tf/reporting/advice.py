@@ -108,7 +108,8 @@ def adapted(report: dict[str, Any]) -> str:
         )
     return (
         f"{given}: {'; '.join(report['done'])}.\nOn the sources, this removed "
-        f"{report['expected_gain']:.0%} of the error. They also chose it, so expect a little less."
+        f"{report['expected_gain']:.0%} of the error. These steps were picked on the same "
+        "sources, so expect a little less."
     )
 
 

@@ -24,7 +24,7 @@ def command(binary: str, dataset: Dataset, flags: Mapping[str, Any]) -> str:
     """
     name = "YOUR_DATA" if dataset.name == "arrays" else dataset.name
     words = [f"bin/{binary}" if (_ROOT / "bin" / binary).is_file() else f"mldg {binary}"]
-    named = {} if binary == name else {"dataset": name}
+    named = {} if binary == name == "pacs" else {"dataset": name}
     for flag, value in {**named, **dataset.options.given(), **flags}.items():
         if callable(value):
             value = "YOUR_NETWORK.keras"

@@ -27,10 +27,8 @@ def adapted_weights(
     (variables, usual, steps), batches = agent.inner_step(), DomainBatches(domain, episodes, None)
 
     def step(batch: Any, rate: tf.Tensor) -> Weights:
-        loss, weights = (
-            EpisodeLoss(agent, batch, variables),
-            [tf.identity(v.value) for v in variables],
-        )
+        loss = EpisodeLoss(agent, batch, variables)
+        weights = [tf.identity(v.value) for v in variables]
         if isinstance(agent.algorithm, PPO):
             loss.gather(weights)
         for _ in range(steps):

@@ -81,11 +81,9 @@ class EpisodeLoss:
 
     def gather(self, weights: Weights) -> Experience:
         """Plays for PPO. From then on, this is the loss on what it has gathered."""
-        agent, batches, (player, _, rollout) = (
-            self._agent,
-            self._agent.episodes,
-            self._play(weights),
-        )
+        agent = self._agent
+        batches = self._agent.episodes
+        (player, _, rollout) = self._play(weights)
         experience = agent.algorithm.experience(
             _over_time(player),
             agent.critic,

@@ -37,7 +37,7 @@ class Actions:
             return cls(space.shape[0], 0, low, high, space.low.dtype.kind in "iu")
         raise UserError(
             f"Actions must be Discrete, or else MultiDiscrete or a bounded Box with one axis. "
-            f" Received: {space}"
+            f"Received: {space}"
         )
 
     @classmethod

@@ -12,7 +12,7 @@ from mldg_tf import files
 from mldg_tf.data import kinds, locating
 from mldg_tf.data.checks import shift
 from mldg_tf.data.kinds.base import Contract, Request
-from mldg_tf.errors import UserError
+from mldg_tf.errors import UserError, cause_of
 from mldg_tf.pipeline.task import Task
 from mldg_tf.serving import inspection
 
@@ -34,7 +34,9 @@ class Description:
     @property
     def kind(self) -> type[kinds.Kind]:
         if (name := self.description["inputs"]) not in kinds.BY_NAME:
-            raise UserError(f"{self.path} takes {name}: it cannot be applied to files.")
+            raise UserError(
+                f"{self.path} is a policy, which takes {name}. The evaluate command plays it."
+            )
         return kinds.BY_NAME[name]
 
 
@@ -52,7 +54,7 @@ class Exported(Description):
             raise
         # A damaged file surfaces as an error of protobuf, TensorFlow or Python.
         except Exception as error:
-            raise UserError(f"{self.path} is damaged: {str(error).splitlines()[0]}") from error
+            raise UserError(f"{self.path} is damaged: {cause_of(error)}") from error
         self.signatures = self._module.signatures
 
     @property

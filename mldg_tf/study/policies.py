@@ -95,10 +95,8 @@ class PolicyRunner(Runs):
         if job.withheld:
             scores = [self._scores(agent, w, job.withheld, job.seed) for w in checkpoints[1:]]
             return Outcome(Record(_mean(scores), curve, best.step))
-        record, more = (
-            Record(best.scores, curve, best.step),
-            {"weights": [w.tolist() for w in weights]},
-        )
+        record = Record(best.scores, curve, best.step)
+        more = {"weights": [w.tolist() for w in weights]}
         if not job.held_out:
             return Outcome(record, more=more)
         held_out, episodes = self.domains.subset(job.held_out), self.recipe.scored_episodes

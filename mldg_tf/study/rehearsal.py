@@ -68,10 +68,8 @@ class Rehearsal:
     ):
         self._preparation, self._prepared, self._seed = preparation, prepared, seed
         self._memory, self._context_of, self._names = memory, context_of, tuple(prepared[0].names)
-        self._domains, self._scored = (
-            list(preparation.dataset.rows),
-            functools.cache(self._find_scored),
-        )
+        self._domains = list(preparation.dataset.rows)
+        self._scored = functools.cache(self._find_scored)
 
     def answers(
         self, candidates: Mapping[str, Learner]

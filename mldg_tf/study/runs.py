@@ -129,10 +129,8 @@ class Runner(Runs):
         (sources, encoder), members = prepared, []
         for member in range(1 if job.withheld else self.recipe.ensemble):
             seed = seeds.derive(job.seed, "member", member) if member else job.seed
-            compiled, measure = (
-                self.compiled[method.key, job.lane],
-                job.measure_alignment and not member,
-            )
+            compiled = self.compiled[method.key, job.lane]
+            measure = job.measure_alignment and not member
             context = Context(
                 self.start, compiled, self._strategy, job.keep, watchers(member), measure, rehearsal
             )
@@ -140,10 +138,8 @@ class Runner(Runs):
         first, task, scores = members[0], sources.task, dict(members[0].scores)
         if first.validated is not None:
             together = np.mean([np.asarray(member.validated) for member in members], axis=0)
-            scores, task = (
-                sources.validation_scores(together, self.metric),
-                sources.calibrated(together),
-            )
+            scores = sources.validation_scores(together, self.metric)
+            task = sources.calibrated(together)
         curve = _mean_curve([member.curve for member in members])
         kind, trunk = type(self.dataset.kind), self.start.trunk
         framing = self.start.framing if kind.has_pixels else None

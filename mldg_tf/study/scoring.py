@@ -37,10 +37,8 @@ def score_domains(
         those of `calibration.bins`.
     """
     asked, rows = rows, new_rows(dataset, rows, sources)
-    counts, positions = (
-        pd.Series(dataset.domains[asked]).value_counts(),
-        rows_by_name(dataset.domains[rows]),
-    )
+    counts = pd.Series(dataset.domains[asked]).value_counts()
+    positions = rows_by_name(dataset.domains[rows])
     whole = METRICS[metric].needs_outputs
     if whole and len(rows) * task.outputs > _MOST_OUTPUTS:
         raise UserError(

@@ -13,7 +13,7 @@ from mldg_tf import files
 from mldg_tf.adaptation import adapter
 from mldg_tf.adaptation.sample import check_one_site
 from mldg_tf.data import labels as label_reading
-from mldg_tf.data import names
+from mldg_tf.data import locating, names
 from mldg_tf.data.columns import Number
 from mldg_tf.data.formats import arrays, site_files, table_files
 from mldg_tf.data.kinds import Images, Windows
@@ -43,11 +43,12 @@ def adapt(
 
     Args:
         model: A run that was trained to be adaptable, or its saved_model folder.
-        input: Rows of the site, in any form that `predict` reads. Any of them may have a label.
+        input: Rows of the new site, in any form that the predict command reads. Any of them may
+            have a label.
         output_dir: Where the adapted export goes. By default a new folder under runs/.
         labels: One for each row, with None or NaN for unknown, in place of the input's own.
         suggest: In place of adapting, name this many rows that are most worth labelling.
-        overwrite: Whether a finished run there may be replaced.
+        overwrite: Whether a finished run in that folder may be replaced.
         allow_shift: Whether to adapt to input that is unlike any source.
         label_column (str): The column or array of labels. By default that of training, if any.
         **options: How to read a table, as for `data.load`.
@@ -104,7 +105,7 @@ def _own_labels(
 ) -> tuple[Any, ReadOptions]:
     """Returns the labels of a table or an .npz file, if it has any, and how it spells numbers."""
     asked, trained = options.label_column, about["read"].get("label_column")
-    domain = about["read"].get("domain_column", "domain")
+    domain = locating.domain_column(about)
     if isinstance(source, Path) and source.is_file() and source.suffix.lower() == ".npz":
         name = asked or trained or "y"
         found = arrays.open_npz(source, [name] * bool(asked), [name, domain])

@@ -17,7 +17,7 @@ from mldg_tf.learners.methods import Method
 from mldg_tf.models.erm import ERM
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import advice, commands, report, table_writing, tables
-from mldg_tf.rl.agent import Domains
+from mldg_tf.rl.actor import Domains
 from mldg_tf.study import run_folder, verdict
 from mldg_tf.study import selection as rules
 from mldg_tf.study.executors import cluster, local
@@ -60,20 +60,22 @@ def compare(
     `network` is the recipe's.
 
     Args:
-        methods: Names of methods or, in Python, a dict of your own. If ERM is not among them it
-            is added, at the learning rate that they share.
-        seeds: How many seeds, counted from `seed`. All methods get the same.
-        trials: How many settings each method tries. The first is the defaults. By default 4
-            on held-out sources, and otherwise 3.
+        methods: The methods to compare. If plain training (erm) is not among them it is added, at
+            the learning rate that they share. In Python it can be a dict of your own.
+        seeds: How many times each method trains, with seeds counted from `seed`. The default is 3.
+        trials: How many settings each method tries, of which the first is its defaults. By default
+            there are 4 if they are judged on held-out sources, and otherwise 3.
         seed: The first seed. It also fixes the trials.
-        folds (str): How many folds. By default one for each domain, up to 12. Fewer hold out
-            groups. With "forward", domains are periods, each scored by a model of earlier ones.
-        selection: held_out_sources, source_validation, leave_one_out, or oracle, which reads
-            held-out labels. By default the first, but the second with one trial, with `tune`, or
-            if no source can be held out.
+        folds (str): In how many rounds the domains are held out and scored. By default each domain
+            has its own, up to 12. With "forward", the domains are periods, and each is scored by a
+            model of the earlier ones.
+        selection: How each method's settings are chosen: held_out_sources, source_validation,
+            leave_one_out, or oracle, which reads the held-out labels. The default is
+            held_out_sources. It is source_validation with one trial, with `tune`, or if no source
+            can be held out.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         output_dir: Where results go. By default a folder under runs/, named for the settings.
-        overwrite: Whether a different finished study there may be replaced.
+        overwrite: Whether a different finished study in that folder may be replaced.
         on_audit: Gets the audit, before training starts.
         binary: The command that the report names for repeating the study.
         pages: Further files to write: for each name, a function from the result to its text.
@@ -81,8 +83,17 @@ def compare(
     """
     if policies.are_environments(dataset):
         others = {"network": network, "selection": selection, "scheduler": scheduler, **recipe}
-        given: Any = (methods, seeds, trials, seed, folds, output_dir, overwrite)
-        return policies.compare_policies(dataset, *given, **others)
+        return policies.compare_policies(
+            dataset,
+            methods=methods,
+            seeds=seeds,
+            trials=trials,
+            seed=seed,
+            folds=folds,
+            output_dir=output_dir,
+            overwrite=overwrite,
+            **others,
+        )
     check_choice("`selection`", selection or rules.SOURCE_VALIDATION, rules.RULES)
     all_seeds = seed_range(seed, 1, seeds=seeds)
     forward, folds = is_forward(folds), count_of(folds)

@@ -1,17 +1,13 @@
 """Scoring an export on labelled data."""
 
-import contextlib
 import dataclasses
-import functools
-import itertools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mldg_tf import data, files, progress
-from mldg_tf.data import labels, names, reading
+from mldg_tf.data import labels, locating, names, reading
 from mldg_tf.data.dataset import Dataset
 from mldg_tf.data.options import ONLY_DOMAIN
 from mldg_tf.data.reading import Data
@@ -129,20 +125,17 @@ def _evaluate_on(
 def _load(model: Exported, dataset: Data, given: dict[str, Any]) -> Dataset:
     """A new site's file need not have the groups, the weights or the domains that training had."""
     options = _read_options(model, dataset, given)
-    without: list[dict[str, Any]] = [
-        {name: None} | ({"make_domains": "cluster"} if name == "domain_column" else {})
-        for name in ("group_column", "weight_column", "domain_column")
-        if options.get(name) and name not in given
-    ]
-    *tries, last = (
-        functools.reduce(operator.or_, absent, options)
-        for count in range(len(without) + 1)
-        for absent in itertools.combinations(without, count)
-    )
-    for each in tries:
-        with contextlib.suppress(MissingColumnError):
-            return data.load(dataset, **each)
-    return data.load(dataset, **last)
+    optional = {options.get(role): role for role in ("group_column", "weight_column")}
+    optional[locating.domain_column(model.description)] = "domain_column"
+    while True:
+        try:
+            return data.load(dataset, **options)
+        except MissingColumnError as error:
+            if (role := optional.pop(error.column, None)) is None or role in given:
+                raise
+            options[role] = None
+            if role == "domain_column":  # This is how a reader is told that data needs none.
+                options["make_domains"] = "cluster"
 
 
 def _read_options(model: Exported, dataset: Data, given: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from mldg_tf.learners import policies
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.starts.base import CHECKPOINTS
 from mldg_tf.reporting import advice, report, table_writing, tables
-from mldg_tf.rl.agent import Domains, as_algorithm
+from mldg_tf.rl.actor import Domains
+from mldg_tf.rl.agent import as_algorithm
 from mldg_tf.rl.playing import as_environments
 from mldg_tf.study import run_folder, searching, selection, verdict
 from mldg_tf.study.folds import count_of, is_forward, make_folds
@@ -40,7 +41,8 @@ def are_environments(given: Any) -> TypeIs[Domains]:
 
 def compare_policies(
     environments: Domains,
-    methods: Sequence[str] | None = None,
+    *,
+    methods: Sequence[str] | Mapping[str, Any] | None = None,
     seeds: int = 3,
     trials: int | None = None,
     seed: int = 0,
@@ -53,7 +55,8 @@ def compare_policies(
 
     Args:
         environment (str): In place of a data set, a Gymnasium id such as Pendulum-v1.
-        parameters (Sequence): Its domains: g=2,4,6 makes three, and g=2,4,m=1,2 all four pairs.
+        parameters (Sequence): The environment's parameters. Each combination of values is a domain,
+            so g=2,4,6 makes three, and g=2,4,m=1,2 makes four.
         algorithm (str): For environments: ppo (the default), reinforce or q_learning.
         episodes_per_domain (int): For environments, how many episodes run side by side in each.
     """
@@ -85,7 +88,8 @@ def compare_policies(
 
 def train_policy(
     environments: Domains,
-    method: str | None = None,
+    *,
+    method: Any = None,
     variant: str | None = None,
     target: str | None = None,
     folds: int | str | None = None,
@@ -99,10 +103,8 @@ def train_policy(
     """Estimates the return in an unseen environment, trains a policy and exports it."""
     given: Any = {**(settings or {})}
     given |= {key: options.pop(key) for key in ("alpha", "beta") if key in options}
-    runner, name = (
-        _runner(environments, options),
-        method or ("mldg" if variant else policies.BASELINE),
-    )
+    runner = _runner(environments, options)
+    name = method or ("mldg" if variant else policies.BASELINE)
     name += f"-{variant}" if variant not in (None, "vanilla") else ""
     if "learning_rate" in options:
         given["learning_rate"] = options["learning_rate"]

@@ -21,7 +21,7 @@ from mldg_tf.learners.checkpoints import Scores
 from mldg_tf.pipeline import metrics
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.reporting import report
-from mldg_tf.rl.agent import Domains
+from mldg_tf.rl.actor import Domains
 from mldg_tf.serving import export
 from mldg_tf.study import run_folder, searching, verdict
 from mldg_tf.study.executors import cluster
@@ -59,24 +59,25 @@ def train(
     `network` is the recipe's.
 
     Args:
-        method: auto, constant, linear, forest, boosting, mldg, erm, pooled or another baseline. By
-            default auto, or mldg if a variant, a network or one of MLDG's settings is given.
+        method: What to train: auto, constant, linear, forest, boosting, mldg, erm (plain training)
+            or another baseline. The default is auto, which blends the best of many models. It is
+            mldg if a variant, a network or one of MLDG's settings is given.
         variant: MLDG's objective: vanilla (the default), gc or gn.
-        target: The domain to hold out of the exported model. Without it, folds estimate the
-            score on an unseen domain, and the exported model trains on all domains.
-        folds (str): How many folds. By default one for each domain, up to 12, or up to 5 for auto,
-            a search or `adaptable`. With 0 there is none. With "forward", domains are periods, and
-            each is scored by a model of the earlier ones.
+        target: A domain to keep out of the exported model, and to score it on.
+        folds (str): In how many rounds the domains are held out and scored. By default each domain
+            has its own, up to 12, or up to 5 for auto, a search or `adaptable`. 0 skips the
+            estimate. With "forward", the domains are periods, and each is scored by a model of the
+            earlier ones.
         trials: How many settings are tried on held-out sources. 1 skips that search. By default
             4 for mldg and erm where runs are cheap, and otherwise 1.
         seed: Fixes the validation split, the initial weights and the batches.
-        settings: A learner's own settings, by name, in place of their defaults.
-        learning_rate (float): The optimizer's. The default depends on the network.
-        strategy: mirrored (all local GPUs), multi_worker (see TF_CONFIG) or, in Python, any
-            strategy of tf.distribute. Only the chief writes.
+        settings: The method's own settings by name, such as penalty=100 for linear.
+        learning_rate (float): The optimizer's learning rate. The default depends on the network.
+        strategy: Trains on several devices: mirrored uses this machine's GPUs, and multi_worker the
+            cluster in TF_CONFIG. In Python it can be any strategy of tf.distribute.
         scheduler: The address of a Dask scheduler, whose workers then do the folds.
         output_dir: Where results go. By default a new folder under runs/.
-        overwrite: Whether a finished run there may be replaced.
+        overwrite: Whether a finished run in that folder may be replaced.
         on_audit: Gets the audit, before training starts.
         **recipe: See `mldg_tf.pipeline.recipe.Recipe`. It also takes the arguments of `MLDG`,
             and the options of `mldg_tf.data.load`.
@@ -84,8 +85,19 @@ def train(
     seeds.check(seed)
     if policies.are_environments(dataset):
         others = {"network": network, "strategy": strategy, "scheduler": scheduler, **recipe}
-        own: Any = (method, variant, target, folds, trials, seed, settings, output_dir, overwrite)
-        return policies.train_policy(dataset, *own, **others)
+        return policies.train_policy(
+            dataset,
+            method=method,
+            variant=variant,
+            target=target,
+            folds=folds,
+            trials=trials,
+            seed=seed,
+            settings=settings,
+            output_dir=output_dir,
+            overwrite=overwrite,
+            **others,
+        )
     devices = replicas.make_strategy(strategy)
     forward, folds = is_forward(folds), count_of(folds)
     if target is not None and (folds or forward):

@@ -11,6 +11,8 @@ from mldg_tf.adaptation import corrections, planning
 from mldg_tf.adaptation.aligning import Reference
 from mldg_tf.adaptation.plan import Adaptation, Plan
 from mldg_tf.networks.adapting import moved
+from mldg_tf.pipeline.metrics import errors
+from mldg_tf.pipeline.task import Task
 from tests.samples import blobs, compiled, flat, mlp
 
 RANDOM = np.random.default_rng(0)
@@ -46,14 +48,17 @@ def test_class_shares_are_estimated_or_balanced():
         assert made.apply(answers, site)[:, 1].mean() == pytest.approx(share, abs=0.02)
 
 
-def test_the_quick_errors_are_scikit_learns():
-    truth, answers = RANDOM.integers(0, 3, 50), RANDOM.dirichlet(np.ones(3), 50)
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 51)], ids=["plain", "weighted"])
+def test_the_quick_errors_are_scikit_learns_at_the_threshold(weights):
+    truth, answers = RANDOM.integers(0, 2, 50), RANDOM.dirichlet(np.ones(2), 50)
+    task, decided = Task(["a", "b"], threshold=0.3), answers[:, 1] >= 0.3
     expected = {
-        "auroc": metrics.roc_auc_score(truth, answers, multi_class="ovr"),
-        "balanced_accuracy": metrics.balanced_accuracy_score(truth, answers.argmax(axis=1)),
+        "auroc": metrics.roc_auc_score(truth, answers[:, 1], sample_weight=weights),
+        "accuracy": metrics.accuracy_score(truth, decided, sample_weight=weights),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, decided, sample_weight=weights),
     }
     for metric, score in expected.items():
-        assert planning._errors(truth, answers[None], metric) == pytest.approx([1 - score])
+        assert errors(truth, answers[None], task, metric, weights) == pytest.approx([1 - score])
 
 
 def test_labelled_rows_share_no_group_with_scored_ones():

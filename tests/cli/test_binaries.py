@@ -115,6 +115,7 @@ def test_help_and_unknown_flags_need_no_tensorflow(command):
     assert os.access(ROOT / "bin" / command, os.X_OK)
     out, imports = mldg(command, "--help", python_flags=["-X", "importtime"])
     assert "--overwrite" in out.replace("[no]", "")
+    assert "--(" not in out
     assert "tensorflow" not in imports
     _, err = mldg(command, "--overwirte", status=2)
     assert err.startswith("error: Unknown flag --overwirte. Did you mean --overwrite?")

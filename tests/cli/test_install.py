@@ -44,5 +44,6 @@ def test_the_advice_of_an_installed_compare_runs(installed, tmp_path):
         "--methods=erm,mldg --seeds=1 --trials=1 --steps=10"
     )
     assert advice.startswith("mldg train ")
-    shell(f"{advice} --trials=1 --folds=0 --output_dir=final")
-    assert "240 rows" in shell("mldg predict --model=final --input=t.csv --output=out.csv")
+    shell(f"{advice} --trials=1 --folds=0 --adaptable --output_dir=final")
+    assert "Exported" in shell("mldg adapt --model=final --input=t.csv --output_dir=adapted")
+    assert "240 rows" in shell("mldg predict --model=adapted --input=t.csv --output=out.csv")

@@ -190,3 +190,20 @@ def test_arrays_and_labels_that_float32_would_blur_are_refused():
     for x, y in ((1.7e9 + small, small), (small, 1.7e9 + small)):
         with pytest.raises(UserError, match="Subtract"):
             data.from_arrays(x, y, site)
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_year_that_comes_first_is_read_so_with_any_mark(mark):
+    cells = [mark.join(["24", "03", day]) for day in ("11", "12", "13")] * 2
+    assert str(read(cells, date_order="ymd")[2].date()) == "2024-03-13"
+
+
+def test_dates_with_dots_are_not_read_against_the_order_that_was_asked_for():
+    with pytest.raises(UserError, match="dots have the day first"):
+        read(["03.04.2024", "03.05.2024"] * 3, date_order="mdy")
+
+
+def test_gaps_among_an_arrays_labels_and_domains_are_no_names():
+    labels, sites = ["cat", "dog", np.nan, "cat", "dog", "cat"], ["a", "NA", "a", "null", "?", "a"]
+    dataset = data.from_arrays(np.arange(6), labels, sites)
+    assert (dataset.labels.tolist(), list(dataset.rows)) == (["cat", "dog", "cat"], ["a", "NA"])

@@ -6,6 +6,7 @@ import tensorflow as tf
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import mldg_tf
+from mldg_tf.data.checks import duplicates
 from mldg_tf.data.columns import Category, Prose
 from mldg_tf.networks import sentences
 from tests import samples
@@ -73,3 +74,10 @@ def test_the_export_takes_raw_strings(tiny_bert, tmp_path, method):
     assert served["label"].numpy().tolist()[:2] == [b"0", b"1"]
     stored = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_allclose(stored(inputs), served["probabilities"], atol=1e-5)
+
+
+def test_copies_of_a_text_are_found_though_the_sources_have_copies_too():
+    frame = samples.reviews()
+    frame.loc[40:49, "review"] = frame.loc[80:89, "review"] = frame["review"][:10].to_numpy()
+    dataset = mldg_tf.data.load(frame, **samples.TABLE_ROLES, text_encoder="none")
+    assert duplicates.copies(dataset, dataset.rows_of("ab"), dataset.rows["c"]).sum() == 10

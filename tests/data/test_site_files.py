@@ -159,3 +159,36 @@ def test_a_forward_fold_sees_no_later_period(tmp_path):
     ]
     assert list(scores[0]) == ["site2", "site3"]
     assert scores[0]["site2"] == scores[1]["site2"]
+
+
+@pytest.mark.parametrize(
+    "layout", ["{site}_{split}.csv", "{split}/{site}.csv", "{split}-{site}.csv"]
+)
+def test_the_splits_of_a_site_are_one_domain(tmp_path, layout):
+    for (site, split), rows in FRAME.groupby(["site", np.resize(["Train", "test"], len(FRAME))]):
+        (path := tmp_path / layout.format(site=site, split=split)).parent.mkdir(exist_ok=True)
+        rows.drop(columns="site").to_csv(path, index=False)
+    assert list(data.load(tmp_path, **TABLE_ROLES).rows) == sorted({*FRAME["site"]})
+
+
+def test_each_list_names_the_images_beside_it(tmp_path):
+    clean = data.load(TESTDATA / "pacs")
+    for site, rows in clean.rows.items():
+        (tmp_path / site).mkdir()
+        for number, row in enumerate(rows):
+            shutil.copy(
+                TESTDATA / "pacs" / clean.inputs.names[row], tmp_path / site / f"{number}.png"
+            )
+        lines = (f"{number}.png {label}\n" for number, label in enumerate(clean.labels[rows]))
+        (tmp_path / site / "train.txt").write_text("".join(lines))
+    assert data.load(tmp_path / "*/*.txt").fingerprint == clean.fingerprint
+
+
+def test_a_new_sites_file_needs_no_column_of_domains_groups_or_weights(tmp_path):
+    frame = FRAME.rename(columns={"site": "domain"}).assign(who=FRAME.index // 2, w=1.0)
+    roles = {"label_column": "outcome", "group_column": "who", "weight_column": "w"}
+    mldg_tf.train(frame, method="linear", folds=0, output_dir=tmp_path, **roles)
+    scored = mldg_tf.evaluate(tmp_path, frame.drop(columns=["domain", "who", "w"]))["targets"]
+    assert [target["role"] for target in scored.values()] == ["given"]
+    with pytest.raises(UserError, match="no column 'who'"):
+        mldg_tf.evaluate(tmp_path, frame.drop(columns="who"), group_column="who")

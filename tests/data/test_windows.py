@@ -114,3 +114,19 @@ def test_the_export_describes_a_series_and_predict_cuts_it_alike(tmp_path):
     np.testing.assert_allclose(model(x), found.filter(like="probability"), atol=1e-5)
     some = new.assign(gait=new["gait"].where(new["take"] < 3))
     assert mldg_tf.adapt(tmp_path / "run", some, tmp_path / "adapted")["labels"] == 6
+
+
+def test_an_unknown_label_is_not_averaged_into_its_window():
+    frame = recordings(2, 2, 20).assign(gait=70.5)
+    frame.loc[3, "gait"] = -999
+    dataset = data.load(frame, window=10, **ROLES)
+    assert dataset.labels.tolist() == [70.5] * 7
+    assert any("-999" in note for note in dataset.notes)
+
+
+def test_samples_stay_in_order_when_the_clocks_go_back():
+    frame = recordings(2, 1, 40).assign(y=lambda f: f.index**2.0)
+    times = pd.date_range("2024-10-27", periods=40, freq="5min", tz="UTC")
+    frame["t"] = [*times.tz_convert("Europe/Berlin").astype(str)] * 2
+    rows = np.sqrt(data.load(frame, window=10, **ROLES).inputs[..., 1]).round()
+    assert rows.ravel().tolist() == list(range(80))

@@ -188,3 +188,12 @@ def test_compare_runs_stock_learners_and_can_recommend_one(tmp_path):
     )
     assert result["recommendation"]["method"] == "linear"
     assert "--method=linear --settings=penalty=" in result["recommendation"]["command"]
+
+
+def test_the_blend_is_the_same_on_one_core_and_on_several(monkeypatch):
+    (x, y, site), found = blobs(4), []
+    for cores in (1, 3):
+        monkeypatch.setattr("os.process_cpu_count", lambda cores=cores: cores)
+        model = mldg_tf.Classifier(steps=20).fit(x, y, domains=site)
+        found.append((model.leaderboard_.to_dict(), model.predict_proba(x).tolist()))
+    assert found[0] == found[1]

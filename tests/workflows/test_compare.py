@@ -13,6 +13,7 @@ from mldg_tf.engine import programs
 from mldg_tf.learners import BY_NAME as METHODS
 from mldg_tf.learners.methods import Method
 from mldg_tf.pipeline.recipe import Recipe
+from mldg_tf.reporting import commands
 from mldg_tf.reporting.advice import recommend
 from mldg_tf.study.records import Job, Outcome, Trial
 from mldg_tf.study.runs import Runner
@@ -243,3 +244,8 @@ def test_refuses_too_few_domains_and_a_network_shared_between_folds(tmp_path):
     shared = network((4,), 3)
     with pytest.raises(UserError, match="new layers on each call"):
         mldg_tf.compare(DATASET, lambda: shared, output_dir=tmp_path)
+
+
+def test_a_command_names_a_folder_that_is_called_as_its_binary_is():
+    dataset = dataclasses.replace(mldg_tf.data.from_arrays(*blobs()), name="train")
+    assert commands.command("train", dataset, {}) == "bin/train --dataset=train"

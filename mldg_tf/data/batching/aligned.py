@@ -38,14 +38,16 @@ class AlignedEpisodes(ArrayEpisodes):
         )
         counts = np.array([np.bincount(classes[r], minlength=classes.max() + 1) for r in by_domain])
         starts = np.cumsum(counts).reshape(counts.shape) - counts
-        self._class_starts = np.where(counts > 0, starts, self._starts[:, None])
+        self._class_starts = np.where(counts > 0, starts, starts[:, :1])
         self._class_sizes = np.where(counts > 0, counts, self._sizes[:, None]).astype(np.uint64)
 
-    def draw_rows(self, seed: int, steps: np.ndarray, domains: np.ndarray) -> np.ndarray:
+    def draw_rows(self, seed: int, steps: np.ndarray, ahead: bool = False) -> np.ndarray:
+        domains = self._draw_domains(seed, steps[0], len(steps))[..., None]
         keys = seeds.mix(seed, "aligned", steps[:, None, None], np.arange(self.per_domain))
-        cell = domains[..., None], self._classes[keys % np.uint64(len(self._classes))]
-        within = seeds.mix(keys, domains[..., None]) % self._class_sizes[cell]
-        return self._by_class[self._class_starts[cell] + within.astype(np.int64)]
+        cell = domains, self._classes[keys % np.uint64(len(self._classes))]
+        within = (seeds.mix(keys, domains) % self._class_sizes[cell]).astype(np.int64)
+        return self._by_class[self._class_starts[cell] + within].reshape(len(steps), -1)
 
-    def tags(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {"class": self._classes[rows]}
+    def at(self, rows: np.ndarray) -> Any:
+        inputs, y, weight = super().at(rows)
+        return {**inputs, "class": self._classes[rows]}, y, weight

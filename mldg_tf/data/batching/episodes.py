@@ -75,43 +75,36 @@ class ArrayEpisodes(Episodes):
         self._examples = examples
         self._rows = np.concatenate(list(rows.values()))
         self._sizes = np.array([len(r) for r in rows.values()])
-        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._ids = np.empty(len(examples), np.int32)
+        self._ids[self._rows] = np.repeat(np.arange(len(rows)), self._sizes)
         self._pools: dict[int, Any] = {}
 
     def block(self, seed: int, first_step: int, count: int) -> Any:
-        domains = self._draw_domains(seed, first_step, count)
-        rows = self.draw_rows(seed, first_step + np.arange(count), domains).ravel()
-        x, y, weight = self._examples.arrays(rows)
-        ids = np.repeat(domains.ravel(), self.per_domain).astype(np.int32)
-        return map_arrays(
-            lambda a: a.reshape(count, self.batch_size, *a.shape[1:]),
-            ({"x": x, "domain": ids, **self.tags(rows)}, y, weight),
-        )
+        rows = self.draw_rows(seed, first_step + np.arange(count))
+        return map_arrays(lambda a: a.reshape(*rows.shape, *a.shape[1:]), self.at(rows.ravel()))
+
+    def sample(self, seed: int, count: int) -> Any:
+        return self.block(seed, 0, count)
 
     def pooled(self, seed: int, first_step: int, count: int, most: int) -> Pooled:
         """Examples that all fit in the pool are put there once, and only row numbers follow."""
         examples, room = self._examples, most * self.batch_size
-        is_lazy = isinstance(examples.x, Rows)  # It may give a row anew each time.
-        if type(self) is not ArrayEpisodes or is_lazy or len(examples) > room:
+        if isinstance(examples.x, Rows) or len(examples) > room:  # The first may vary a row.
             return super().pooled(seed, first_step, count, most)
         if room not in self._pools:
-            x, y, weight = examples.arrays(self._rows)
-            ids = np.repeat(np.arange(len(self.names), dtype=np.int32), self._sizes)
-            self._pools = {room: Pooled.filled(({"x": x, "domain": ids}, y, weight), room)}
-        layout = (self._sizes, self.domains_per_batch, self.per_domain)
-        return Pooled(self._pools[room], sampling.draw_ahead(seed, first_step, count, *layout))
+            self._pools = {room: Pooled.filled(self.at(np.arange(len(examples))), room)}
+        rows = self.draw_rows(seed, first_step + np.arange(count), ahead=True)
+        return Pooled(self._pools[room], rows)
 
-    def draw_rows(self, seed: int, steps: np.ndarray, domains: np.ndarray) -> np.ndarray:
-        """Maps steps [K] and their domains [K, M] to rows [K, M, per_domain]."""
-        positions = sampling.draw_examples(seed, steps, domains, self._sizes, self.per_domain)
-        return self._rows[self._starts[domains][..., None] + positions]
+    def draw_rows(self, seed: int, steps: np.ndarray, ahead: bool = False) -> np.ndarray:
+        """Maps steps [K] to rows [K, batch]. `ahead` says that the next steps will follow."""
+        draw = sampling.draw_ahead if ahead else sampling.draw_batches
+        return self._rows[draw(seed, steps, self._sizes, self.domains_per_batch, self.per_domain)]
 
-    def tags(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns what else a batch's inputs say about these rows."""
-        return {}
-
-    def sample(self, seed: int, count: int) -> Any:
-        return self.block(seed, 0, count)
+    def at(self, rows: np.ndarray) -> Any:
+        """Returns these rows as one batch."""
+        x, y, weight = self._examples.arrays(rows)
+        return {"x": x, "domain": self._ids[rows]}, y, weight
 
 
 class StreamEpisodes(Episodes):

@@ -50,26 +50,33 @@ def draw_examples(
     return seeds.shuffled(position.ravel(), size, keys.ravel()).reshape(position.shape)
 
 
-def draw_ahead(
-    seed: int, first_step: int, count: int, sizes: np.ndarray, per_batch: int, per_domain: int
+def draw_batches(
+    seed: int, steps: np.ndarray, sizes: np.ndarray, per_batch: int, per_domain: int
 ) -> np.ndarray:
-    """Returns these steps' examples [K, batch], numbered through one domain after another.
+    """Maps steps [K] to their examples [K, batch], numbered through one domain after another."""
+    domains = draw_domains(seed, steps, len(sizes), per_batch)
+    starts = (np.cumsum(sizes) - sizes)[domains][..., None]
+    positions = starts + draw_examples(seed, steps, domains, sizes, per_domain)
+    return positions.reshape(len(steps), -1).astype(np.int32)
+
+
+def draw_ahead(
+    seed: int, steps: np.ndarray, sizes: np.ndarray, per_batch: int, per_domain: int
+) -> np.ndarray:
+    """Is `draw_batches` for consecutive steps.
 
     It draws many steps at a time and keeps them: the runs of a study often take the same batches.
     """
     span = max(1, _ROWS_AHEAD // (per_batch * per_domain))
-    first, last = first_step // span, (first_step + count - 1) // span
+    first, last = steps[0] // span, steps[-1] // span
     layout = (span, tuple(sizes.tolist()), per_batch, per_domain)
     drawn = np.concatenate([_drawn(seed, index, *layout) for index in range(first, last + 1)])
-    return drawn[first_step - first * span :][:count]
+    return drawn[steps - first * span]
 
 
 @functools.lru_cache(maxsize=64)
 def _drawn(
-    seed: int, index: int, span: int, counts: tuple[int, ...], per_batch: int, per_domain: int
+    seed: int, index: int, span: int, sizes: tuple[int, ...], per_batch: int, per_domain: int
 ) -> np.ndarray:
-    steps, sizes = index * span + np.arange(span), np.array(counts)
-    domains = draw_domains(seed, steps, len(sizes), per_batch)
-    starts = (np.cumsum(sizes) - sizes)[domains][..., None]
-    positions = starts + draw_examples(seed, steps, domains, sizes, per_domain)
-    return positions.reshape(span, -1).astype(np.int32)
+    steps = index * span + np.arange(span)
+    return draw_batches(seed, steps, np.array(sizes), per_batch, per_domain)

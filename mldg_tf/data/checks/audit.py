@@ -94,8 +94,8 @@ def _duplicates(dataset: Dataset) -> Iterator[str]:
         return
     across = rows.groupby("digest")["domain"].transform("nunique") > 1
     consequences = {
-        "across domains. Copies of a source example leave the held-out score": rows[across],
-        "within a domain. Copies of a training example leave the validation part": rows[~across],
+        "across domains. A held-out copy of a source's example is not scored": rows[across],
+        "within a domain. A copy of a training example is not used for validation": rows[~across],
     }
     for consequence, found in consequences.items():
         if len(found):
@@ -122,7 +122,7 @@ def _look_alikes(dataset: Dataset) -> Iterator[str]:
 def _fate_of_repeats(dataset: Dataset) -> str:
     if dataset.options.score_repeats:
         return "They are scored, as asked, so a held-out domain is not wholly new."
-    return "They leave the held-out score, unless the data is read with score_repeats."
+    return "They are left out of held-out scores. To score them, pass score_repeats."
 
 
 def _some_pairs(dataset: Dataset, found: pd.DataFrame, key: str, link: str) -> str:

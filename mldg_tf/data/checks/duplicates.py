@@ -50,6 +50,8 @@ def is_distinctive(dataset: Dataset, rows: np.ndarray) -> bool:
 
     The chance that two rows match is taken as the product of that chance over the columns.
     """
+    if any(column.trait == "prose" for column in getattr(dataset.kind, "types", {}).values()):
+        return True
     if (sample := dataset.kind.flat(rows[:: -(-len(rows) // _SAMPLE)])) is None:
         return True
     chance, pairs = float(len(rows)), max(len(sample) * (len(sample) - 1), 1)

@@ -23,10 +23,8 @@ def profile(measured: np.ndarray, domains: np.ndarray, gauge: Gauge) -> dict[str
     by_domain, enough = table.groupby(domains), pd.Series(domains).value_counts() >= _ENOUGH_ROWS
     counted = enough.index[enough] if enough.any() else enough.index
     lows, highs = by_domain.min(), by_domain.max()
-    low, high = (
-        _of_others(lows).loc[domains].to_numpy(),
-        -_of_others(-highs).loc[domains].to_numpy(),
-    )
+    low = _of_others(lows).loc[domains].to_numpy()
+    high = -_of_others(-highs).loc[domains].to_numpy()
     new = pd.DataFrame((measured < low) | (measured > high), columns=table.columns)
     for name in (name for name, trait in gauge.traits.items() if trait == "category"):
         alone = pd.Series(domains).groupby(table[name]).transform("nunique") == 1
@@ -38,10 +36,8 @@ def profile(measured: np.ndarray, domains: np.ndarray, gauge: Gauge) -> dict[str
     )
     found["new"] = (new.groupby(domains).sum() / by_domain.count()).loc[counted].max()
     found["least_gaps"], found["most_gaps"] = gaps.min(), gaps.max()
-    found["spread"], found["discrete"] = (
-        by_domain.std().loc[counted].min(),
-        table.nunique() <= _FEW_VALUES,
-    )
+    found["spread"] = by_domain.std().loc[counted].min()
+    found["discrete"] = table.nunique() <= _FEW_VALUES
     return found.astype(float).fillna(0).round(3).to_dict("index")
 
 
@@ -69,11 +65,9 @@ class Watch:
         self._sums: dict[str, np.ndarray] = {}
 
     def add(self, request: Request, domains: np.ndarray | None = None) -> None:
-        z, low, high = (
-            self._gauge.measure(request.arguments).astype(np.float64),
-            self._usual["low"],
-            self._usual["high"],
-        )
+        z = self._gauge.measure(request.arguments).astype(np.float64)
+        low = self._usual["low"]
+        high = self._usual["high"]
         beyond = np.fmax(low - z, z - high)
         new = np.where(self._is["category"], z < 0, beyond > 1e-3)
         far = self._is["number"] & (beyond > np.maximum(3 * (high - low), 10))

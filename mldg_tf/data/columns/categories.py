@@ -76,10 +76,8 @@ class Category(Column):
     def looked_up(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each text's index, or -1, and whether it is a gap."""
         different, index = tf.unique(texts)
-        hashes, known = (
-            text.hashed(keys := self.keys(different)),
-            np.array([*self.hashes, text.HASHES]),
-        )
+        hashes = text.hashed(keys := self.keys(different))
+        known = np.array([*self.hashes, text.HASHES])
         at = tf.searchsorted(known, hashes)
         slots = tf.where(tf.gather(known, at) == hashes, tf.gather([*self.slots, -1], at), -1)
         return tf.gather(slots, index), tf.gather(keys == "", index)

@@ -25,6 +25,8 @@ _TIME = (
 )
 _EITHER_ORDER = r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"
 _ANY_ORDER = r"(\d\d)-(\d\d)-(\d\d)"
+_YEAR_FIRST = {r"(\d\d)[-/.](\d\d?)[-/.](\d\d?)": r"\1 \2 \3"}
+_DOTTED = r"\d\d?\. ?\d\d?\. ?\d.*"
 _LAST_SHORT_YEAR = 39  # Two digits mean a year from 1940 to 2039.
 # Each way to write a day, and its year, month and day.
 _FORMS = {
@@ -58,9 +60,7 @@ def read(texts: tf.Tensor, order: str) -> tf.Tensor:
     half = tf.where(timed, replace(whole, _TIME, r"\5"), "")
     hour = tf.where(half == "", hour, hour % 12 + 12 * tf.cast(half == "pm", tf.float64))
     parts = tf.fill(tf.shape(texts), "0 0 0")
-    for form, rewritten in (
-        _FORMS | {_ANY_ORDER: r"\1 \2 \3"} if order == "ymd" else _FORMS
-    ).items():
+    for form, rewritten in (_FORMS | (_YEAR_FIRST if order == "ymd" else {})).items():
         parts = tf.where(matches(date, form), replace(date, f"^{form}$", rewritten), parts)
     for number, name in enumerate(_MONTHS, start=1):
         parts = replace(parts, name, str(number))
@@ -125,7 +125,8 @@ class Date(Number):
             and matches(texts, _ANY_ORDER).numpy().all()
             and np.isfinite(read(texts, "ymd")).all()
         ):
-            text.check(cells, cells.notna().to_numpy(), "dates", "Pass date_order=ymd, dmy or mdy.")
+            advice = "Its year may come first or last. Pass date_order=ymd, dmy or mdy."
+            text.check(cells, cells.notna().to_numpy(), "dates", advice)
         return cls().settled(cells, options)
 
     def order_of(self, texts: tf.Tensor, options: ReadOptions) -> str:
@@ -147,6 +148,9 @@ class Date(Number):
             return cells.dt.tz_localize(None).to_numpy("datetime64[s]")
         texts, codes = text.distinct(cells)
         seconds = read(texts, order := self.order_of(texts, options)).numpy()[codes]
+        if options.date_order == "mdy":
+            advice = "Dates with dots have the day first. If these do not, write them with slashes."
+            text.check(cells, matches(texts, _DOTTED).numpy()[codes], "month-first dates", advice)
         unsure = np.isinf(seconds) & np.isfinite(read(texts, order or "dmy").numpy()[codes])
         advice = "Pass date_order=dmy if its day comes first, or date_order=mdy if its month does."
         text.check(cells, unsure, "dates", advice)

@@ -45,10 +45,8 @@ class TableEncoder(keras.layers.Layer):
                 x = tf.clip_by_value((x - mean) * scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             parts += [x, tf.gather(missing, np.flatnonzero(has_gaps), axis=1)]
         for name, entry in categorical.items():
-            known, text = (
-                tf.constant(entry["categories"], tf.string),
-                tf.strings.strip(columns[name]),
-            )
+            known = tf.constant(entry["categories"], tf.string)
+            text = tf.strings.strip(columns[name])
             if len({c.lower() for c in entry["categories"]}) == len(entry["categories"]):
                 known, text = (tf.strings.lower(t, encoding="utf-8") for t in (known, text))
             parts.append(tf.equal(text[:, None], known))

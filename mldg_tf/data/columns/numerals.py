@@ -84,6 +84,6 @@ def decimal_mark(columns: Iterable[Iterable[str]], separator: str, place: object
     if doubt:
         raise UserError(
             f"In {place}, {doubt!r} may have a decimal mark or a thousands separator. Pass "
-            "decimal=. or decimal=, to say which mark it uses for decimals."
+            "decimal='.' if the file writes one and a half as 1.5, or decimal=',' if as 1,5."
         )
     return ""

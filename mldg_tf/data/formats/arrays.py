@@ -22,7 +22,7 @@ def open_npz(path: Path, needed: list[str], optional: list[str]) -> dict[str, np
         raise UserError(f"Could not read {path}: {error}. Save text with astype(str).") from error
     if missing := [name for name in needed if name not in found]:
         raise MissingColumnError(
-            f"{path} has no array named {listing(missing)}. It has: {listing(stored)}"
+            f"{path} has no array named {listing(missing)}. It has: {listing(stored)}", missing[0]
         )
     return found
 

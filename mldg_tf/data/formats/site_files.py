@@ -130,13 +130,20 @@ class SiteFiles(TableFile):
 def _sites(paths: list[str]) -> list[str]:
     """Names each file's site by its first folder, or else by its name less what all share.
 
+    The splits of one site are that site, or holding it out would leave its other split in.
+
     >>> _sites(["raw.north.csv", "raw.south.csv.gz"]), _sites(["a/1.csv", "a/2.csv", "b/1.csv"])
     (['north', 'south'], ['a', 'a', 'b'])
     """
+    if all("/" in path and names.are_splits(path.split("/")[:1]) for path in paths):
+        paths = [path.partition("/")[2] for path in paths]
     parts = [table_files.stem(path).split(".") for path in paths]
     while all(len(own) > 1 for own in parts) and len({own[0] for own in parts}) == 1 < len(parts):
         parts = [own[1:] for own in parts]
-    return [
+    sites = [
         p.partition("/")[0] if "/" in p else ".".join(own)
         for p, own in zip(paths, parts, strict=True)
     ]
+    bare = {site: names.without_splits(site) or site for site in sites}
+    are_splits = len({*bare.values()}) < len(bare) or all(bare[site] != site for site in sites)
+    return [bare[site] for site in sites] if are_splits else sites

@@ -123,7 +123,7 @@ class TableFile:
         if (found := self.index.find(name)) is None:
             known = listing(filter(None, self.columns))
             raise MissingColumnError(
-                f"{self.path} has no column {name!r}. Its columns are: {known}"
+                f"{self.path} has no column {name!r}. Its columns are: {known}", name
             )
         return found
 

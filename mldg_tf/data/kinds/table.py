@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mldg_tf.data import names
+from mldg_tf.data import locating, names
 from mldg_tf.data.batching.examples import chunked
 from mldg_tf.data.columns import Category, Column, Date, Number, Prose, format1
 from mldg_tf.data.columns.encoder import ColumnEncoder, input_names
@@ -113,20 +113,14 @@ class Table(Kind):
         if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
             raise wrong_source("a table", source)
         needed, read = _columns(export), export.description["read"]
-        file = site_files.opened(
-            source,
-            [column for column, _ in needed.values()],
-            options,
-            read.get("domain_column", "domain"),
-        )
+        about = export.description
+        file = locating.table_for(source, about["columns"].values(), about, options)
         found = {name: file.find(column) for name, (column, _) in needed.items()}
         file.settle_decimal(
             [found[n] for n, (_, kind) in needed.items() if not isinstance(kind, Category | Prose)]
         )
-        carried, domain = (
-            file.id_columns(read),
-            file.index.find(read.get("domain_column", "domain")),
-        )
+        carried = file.id_columns(read)
+        domain = file.index.find(locating.domain_column(about))
         written = [found[name] for name, (_, kind) in needed.items() if kind.dtype == "string"]
         kinds, first = {name: kind for name, (_, kind) in needed.items()}, True
         for chunk in file.chunks([*written, *carried, *filter(None, [domain])]):
@@ -167,7 +161,8 @@ def _settled(
     for name, kind in kinds.items():
         if not first and isinstance(kind, Date) and kind.order and found[name] != kind:
             raise UserError(
-                f"The order of dates in column {cells[name].name!r} shows late. Pass `date_order`."
+                f"Early rows of column {cells[name].name!r} were read in one order of day and "
+                "month, but a later row needs the other. Pass date_order=dmy or date_order=mdy."
             )
     return found
 

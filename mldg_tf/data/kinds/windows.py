@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import columns, names, scaling
+from mldg_tf.data import locating, names, scaling
 from mldg_tf.data.batching.examples import chunked
-from mldg_tf.data.columns import Date, Number
-from mldg_tf.data.formats import site_files
-from mldg_tf.data.formats.table_files import TableFile
+from mldg_tf.data.columns import Number
+from mldg_tf.data.formats import cutting, site_files
 from mldg_tf.data.kinds.array import Array
 from mldg_tf.data.kinds.base import Contract, Encoder, Gauge, Request
 from mldg_tf.data.options import ReadOptions
 from mldg_tf.errors import UserError, wrong_source
-
-_GAP = 1.5  # Times a long usual step. One lost sample is then a gap, and jitter is not.
 
 
 class Windows(Array):
@@ -63,24 +60,22 @@ class Windows(Array):
         if isinstance(source, np.ndarray) or not site_files.holds_tables(source):
             raise wrong_source("a table of samples", source)
         read, kinds = export.description["read"], _channels(export)
-        domain = read.get("domain_column", "domain")
-        file = site_files.opened(source, list(kinds), options, domain)
+        domain = locating.domain_column(export.description)
+        file = locating.table_for(source, kinds, export.description, options)
         channels = {file.find(name): kind for name, kind in kinds.items()}
         recording, time = (
             read.get(n) and file.find(read[n]) for n in ("recording_column", "time_column")
         )
         label = options.label_column and file.find(options.label_column)
-        label, site = (
-            label or file.index.find(read.get("label_column", "label")),
-            file.index.find(domain),
-        )
+        label = label or file.index.find(read.get("label_column", "label"))
+        site = file.index.find(domain)
         file.settle_decimal([*channels, *filter(None, [time])])
         group = file.index.find(read.get("group_column"))
         carried = [*filter(None, [site, group, recording]), *file.id_columns(read)]
         if not (parts := list(file.chunks([*carried, *filter(None, [label])]))):
             raise UserError(f"{file.path} has a header but no rows.")
         table, classes = pd.concat(parts), label if export.description["classes"] else None
-        rows = cut(table, file, (site, group, recording, time, classes), read["window"])
+        rows = cutting.cut(table, file, (site, group, recording, time, classes), read["window"])
         named = {"first_row": table.index[rows[:, 0]], "last_row": table.index[rows[:, -1]]}
         named |= {
             name: table[name].to_numpy()[rows[:, 0]] for name in [*carried, *filter(None, [time])]
@@ -94,7 +89,7 @@ class Windows(Array):
             yield from Array.requests_at(source, export, options)
             return
         windows, named, _ = Windows.cut_at(source, export, options)
-        site = names.Index(named).find(export.description["read"].get("domain_column", "domain"))
+        site = names.Index(named).find(locating.domain_column(export.description))
         for part, request in zip(
             chunked(named, export.chunk_shape), windows.requests(export), strict=True
         ):
@@ -114,67 +109,3 @@ class Windows(Array):
 
 def _channels(export: Contract) -> dict[str, Number]:
     return {name: Number(**fields) for name, fields in export.description["channels"].items()}
-
-
-def cut(
-    table: pd.DataFrame, file: TableFile, roles: tuple[str | None, ...], length: int
-) -> np.ndarray:
-    """Returns the positions [windows, length] of rows, given the columns that end a window.
-
-    `roles` are the columns of the domain, the group, the recording, the time and the class.
-    """
-    domain, group, recording, time, label = roles
-    sites, groups, recordings, classes = (
-        pd.factorize(pd.Series(names.texts(table[name])).str.casefold())[0]
-        if name
-        else np.zeros(len(table), int)
-        for name in (domain, group, recording, label)
-    )
-    seconds = _seconds(table[time], file.options) if time else np.arange(len(table), dtype=float)
-    order = np.lexsort((seconds, recordings, groups, sites))
-    steps = pd.Series(np.diff(seconds[order], prepend=np.nan))
-    new = np.any(
-        [np.diff(codes[order], prepend=-1) != 0 for codes in (sites, groups, recordings)], axis=0
-    )
-    if time:
-        # Sorting would interleave them. A coarse clock repeats its times in the file too.
-        if (steps[~new] == 0).mean() > 0.25 + np.mean(np.diff(seconds) == 0):
-            raise UserError(
-                f"In {file.path}, time starts again within a recording. Give each recording a "
-                "name of its own, or pass the group_column that tells them apart."
-            )
-        usual = (
-            steps.where(~new & (steps > 0))
-            .groupby(sites[order])
-            .transform("quantile", 0.9, "lower")
-        )
-        new |= (steps > _GAP * usual).to_numpy()
-    starts = np.flatnonzero(new | (np.diff(classes[order], prepend=-1) != 0))
-    sizes = np.diff(starts, append=len(order))
-    within = np.arange(len(order)) - np.repeat(starts, sizes)
-    rows = order[within < np.repeat(sizes - sizes % length, sizes)].reshape(-1, length)
-    if not len(rows):
-        raise UserError(
-            f"{file.path} has no {length} samples in a row, of one recording and label and without "
-            f"a gap in time. The longest stretch has {sizes.max(initial=0)}."
-        )
-    return rows
-
-
-def _seconds(cells: pd.Series, options: ReadOptions) -> np.ndarray:
-    kind = columns.recognised(cells, options)
-    if not isinstance(kind, Number):
-        raise UserError(
-            f"Column {cells.name!r} holds neither numbers nor times, so it cannot order samples."
-        )
-    seconds = kind.parse(cells, options)
-    if isinstance(kind, Date):  # A date is read to the second, and samples come faster.
-        fractions = cells.astype(str).str.extract(r":\d\d[.,](\d+)")[0].fillna("0")
-        seconds = (seconds - np.datetime64(0, "s")) / np.timedelta64(1, "s") + (
-            "0." + fractions
-        ).astype(float).to_numpy()
-    if np.isnan(seconds).any():
-        raise UserError(
-            f"Row {cells.index[np.isnan(seconds)][0]} has no time in column {cells.name!r}."
-        )
-    return seconds

@@ -1,8 +1,8 @@
 """Images kept as `domain/class/image`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
+from mldg_tf.data import names
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import walking
 from mldg_tf.data.kinds import Images
@@ -10,7 +10,6 @@ from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
 _CONTAINERS = {"images", "image", "imgs", "img", "pictures", "pics", "jpegimages", "data", "files"}
-SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "crossval", "full"}
 
 
 def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], list[str]]:
@@ -35,22 +34,18 @@ def find_images(root: Path, without_domains: bool = False) -> tuple[list[str], l
         )
     if all(path.count("/") > 2 for path in found[0]):
         domains, classes = ({path.split("/")[level] for path in found[0]} for level in (0, 1))
-        if len(domains) == 1 and not _are_splits(domains):
+        if len(domains) == 1 and not names.are_splits(domains):
             raise UserError(f"The domains are one folder further down: use {root / domains.pop()}.")
         if (
             len(classes) == 1
-            and not _are_splits(domains)
-            and not {name.lower() for name in classes} & (_CONTAINERS | SPLIT_NAMES)
+            and not names.are_splits(domains)
+            and not {name.lower() for name in classes} & (_CONTAINERS | names.SPLITS)
         ):
             raise UserError(
                 f"Each domain in {root} has just the folder {classes.pop()!r}, which would be the "
                 "only class. Lay the images out as domain/class/image."
             )
     return found
-
-
-def _are_splits(names: Iterable[str]) -> bool:
-    return {name.lower() for name in names} <= SPLIT_NAMES
 
 
 def read(root: Path, options: ReadOptions) -> Dataset:
@@ -63,7 +58,7 @@ def from_paths(name: str, found: Images, options: ReadOptions, notes: list[str])
     """Takes each image's domain and class from the start of its name, passing over any splits."""
     paths = [path.split("/")[:-1] for path in found.names]
     for level in (0, 1) if all(len(path) > 2 for path in paths) else ():
-        if _are_splits(splits := {path[level] for path in paths}):
+        if names.are_splits(splits := {path[level] for path in paths}):
             notes = [*notes, f"Merged the splits {listing(sorted(splits))}."]
             paths = [path[:level] + path[level + 1 :] for path in paths]
             break

@@ -3,26 +3,22 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
 from mldg_tf.data import labels as label_reading
+from mldg_tf.data import names
 from mldg_tf.data.dataset import Dataset, assemble
 from mldg_tf.data.formats import site_files, table_files, walking
 from mldg_tf.data.kinds import Images
 from mldg_tf.data.options import ReadOptions
-from mldg_tf.data.readers import folders, tables
+from mldg_tf.data.readers import tables
 from mldg_tf.errors import UserError, listing
 
-_NOT_OF_A_DOMAIN = {*folders.SPLIT_NAMES, "kfold", "list", "split", "labels", "images"}
-
-
-def _domain_of(name: str) -> str:
-    return "_".join(
-        word for word in re.split(r"[_. -]+", name) if word.lower() not in _NOT_OF_A_DOMAIN
-    )
+_NOT_OF_A_DOMAIN = ("kfold", "list", "split", "labels", "images")
 
 
 def _entry(line: str) -> tuple[str, str] | None:
@@ -44,23 +40,25 @@ def lists_at(source: Path) -> list[Path]:
 
 def read_lists(source: Path, options: ReadOptions) -> Dataset:
     """The domain is a list's name less its split or, if that is all one, a path's first folder."""
-    entries = []
-    for path in (lists := lists_at(source)):
-        for number, line in enumerate(
-            path.read_text(options.encoding or "utf-8-sig").split("\n"), 1
-        ):
-            if line.strip() and not (entry := _entry(line)):
+    lists, entries = [Path(os.path.abspath(path)) for path in lists_at(source)], []
+    root = Path(options.data_dir or os.path.commonpath([path.parent for path in lists]))
+    for path in lists:
+        start = Path() if options.data_dir else path.parent.relative_to(root)
+        name = names.without_splits(path.stem, _NOT_OF_A_DOMAIN)
+        lines = path.read_text(options.encoding or "utf-8-sig").split("\n")
+        for number, line in enumerate(lines, start=1):
+            if entry := _entry(line):
+                entries.append(
+                    ((start / entry[0]).as_posix(), entry[1], re.sub(r"[_. -]+", "_", name))
+                )
+            elif line.strip():
                 raise UserError(f"Line {number} of {path} is not an image's path and then a label.")
-            if line.strip() and entry:
-                entries.append((*entry, _domain_of(path.stem)))
-    table = pd.DataFrame(entries, columns=["path", "label", "list"]).drop_duplicates(
-        ["path", "label"]
-    )
+    table = pd.DataFrame(entries, columns=["path", "label", "list"])
+    table = table.drop_duplicates(["path", "label"])
     named = {name.lower() for name in table["list"]} - {""}
     domains = (
         table["list"] if len(named) > 1 else [PurePosixPath(p).parts[0] for p in table["path"]]
     )
-    root = Path(options.data_dir) if options.data_dir else lists[0].parent
     if not any((root / path).is_file() for path in table["path"][:100]):
         raise UserError(f"{root} does not hold {table['path'].iloc[0]}. Pass data_dir.")
     labels = label_reading.from_cells(table["label"], options)

@@ -17,10 +17,10 @@ import tensorflow_datasets as tfds
 
 from mldg_tf.data import cache
 from mldg_tf.data.dataset import Dataset, assemble
-from mldg_tf.data.kinds import Array, Images
+from mldg_tf.data.kinds import Array, Images, Kind
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.data.readers import tables
-from mldg_tf.errors import MissingColumnError, UserError, check_choice, listing
+from mldg_tf.errors import MissingColumnError, UserError, cause_of, check_choice, listing
 
 _BATCH = 256
 
@@ -35,7 +35,8 @@ def read(name: str, options: ReadOptions) -> Dataset:
     label = options.label_column or (builders[0].info.supervised_keys or (None, "label"))[1]
     if options.group_column and options.group_column not in features:
         raise MissingColumnError(
-            f"{name} has no feature {options.group_column!r}. It has: {listing(features.keys())}"
+            f"{name} has no feature {options.group_column!r}. It has: {listing(features.keys())}",
+            options.group_column,
         )
     for role in (
         label,
@@ -59,11 +60,10 @@ def read(name: str, options: ReadOptions) -> Dataset:
     table = pd.concat(frames, ignore_index=True)
     roles = (label, options.domain_column, options.group_column, *options.drop_columns)
     wanted = [key for key in options.input_columns or features.keys() if key not in roles]
-    inputs = _inputs(name, table, {key: features[key] for key in wanted}, options)
+    inputs, notes = _inputs(name, table, {key: features[key] for key in wanted}, options)
     groups = table[options.group_column] if options.group_column else None
-    return assemble(
-        name, inputs, table[label], table[options.domain_column or "_config"], options, groups
-    )
+    domains = table[options.domain_column or "_config"]
+    return assemble(name, inputs, table[label], domains, options, groups, notes)
 
 
 def exists(name: str, data_dir: str | None) -> bool:
@@ -104,8 +104,7 @@ def prepare(builder: Any) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             builder.download_and_prepare(download_config=config)
     except (OSError, tfds.download.DownloadError) as error:
-        cause = str(error).splitlines()[0][:300]
-        raise UserError(f"Could not prepare {builder.info.full_name}: {cause}") from error
+        raise UserError(f"Could not prepare {builder.info.full_name}: {cause_of(error)}") from error
 
 
 class Spool:
@@ -142,8 +141,10 @@ def columns_of(builder: Any, spool: Spool) -> dict[str, list[Any]]:
     return columns
 
 
-def _inputs(name: str, table: pd.DataFrame, features: dict[str, Any], options: ReadOptions) -> Any:
-    """Takes the one image, or else the one array, or else the scalar features as a table."""
+def _inputs(
+    name: str, table: pd.DataFrame, features: dict[str, Any], options: ReadOptions
+) -> tuple[Kind, list[str]]:
+    """Takes the one image, or else the one array, or else the scalars as a table, with notes."""
     images = [key for key, f in features.items() if isinstance(f, tfds.features.Image)]
     others = [key for key, f in features.items() if f.shape != ()]
     candidates = [options.image_column] if options.image_column else images or others
@@ -153,7 +154,7 @@ def _inputs(name: str, table: pd.DataFrame, features: dict[str, Any], options: R
         )
         return tables.typed_frame(
             table[list(features)], table[options.domain_column or "_config"], options
-        )[0]
+        )
     if len(candidates) > 1 or candidates[0] not in table:
         raise UserError(
             f"{name} must have one image or one array of fixed shape as its input; put the others "
@@ -161,5 +162,5 @@ def _inputs(name: str, table: pd.DataFrame, features: dict[str, Any], options: R
         )
     values = table[candidates[0]].tolist()
     if candidates[0] in images:
-        return Images([f"{name} example {row}" for row in range(len(values))], values)
-    return Array(np.stack(values).astype(np.float32))
+        return Images([f"{name} example {row}" for row in range(len(values))], values), []
+    return Array(np.stack(values).astype(np.float32)), []

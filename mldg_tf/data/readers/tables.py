@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldg_tf.data import columns, gaps, labels, locating, names
+from mldg_tf.data import columns, labels, locating, names
 from mldg_tf.data.columns import Category, Column, Number, Prose
 from mldg_tf.data.columns.identifiers import is_identifier
 from mldg_tf.data.columns.numbers import is_plain
 from mldg_tf.data.dataset import Dataset, assemble
+from mldg_tf.data.formats import cutting
 from mldg_tf.data.formats.table_files import Source, TableFile
-from mldg_tf.data.kinds import Images, Kind, Table, Windows, windows
+from mldg_tf.data.kinds import Images, Kind, Table, Windows
 from mldg_tf.data.options import ONLY_DOMAIN, ReadOptions
 from mldg_tf.errors import UserError, listing
 
@@ -30,10 +31,6 @@ def read(source: Source, options: ReadOptions) -> Dataset:
     domains = names.texts(table[domain] if domain else [ONLY_DOMAIN] * len(table))
     notes = ["Ignored the columns that have no name."] if "" in file.columns else []
     notes += file.notes
-    if doubtful := sorted(name for name in {*domains} if name and name.lower() in gaps.ALWAYS):
-        notes.append(
-            f"{listing(doubtful)} counts as a domain. If it means unknown, clear those cells."
-        )
     name = "arrays" if isinstance(source, pd.DataFrame) else str(source)
     parsed = labels.from_cells(table[label], file.options)
     weights = Number().parse(table[weight], file.options) if weight else None
@@ -41,26 +38,20 @@ def read(source: Source, options: ReadOptions) -> Dataset:
     if image:
         inputs: Kind = Images.listed(file.paths(table[image]), file.path.parent)
     elif recording:
-        is_quantity = labels.typed(parsed, domains, options)[0].dtype != object
-        rows = windows.cut(
-            table,
-            file,
-            (domain, group, recording, time, None if is_quantity else label),
-            options.window or 0,
-        )
+        values, on_labels = labels.typed(parsed, domains, options)
+        is_quantity = values.dtype != object
+        ends = (domain, group, recording, time, None if is_quantity else label)
+        rows = cutting.cut(table, file, ends, options.window or 0)
         inputs = Windows.of(table, _channels(file, table[features]), rows, file.options)
         if left := len(table) - rows.size:
             notes.append(f"Left out {left:,} of the {len(table):,} samples, which fill no window.")
         groups = (
             domains + "/" + names.texts(table[recording]) if groups is None else groups.to_numpy()
         )[rows[:, 0]]
-        parsed = (
-            parsed.to_numpy(float)[rows].mean(axis=1) if is_quantity else parsed.iloc[rows[:, 0]]
-        )
-        domains, weights = (
-            domains[rows[:, 0]],
-            None if weights is None else weights[rows].mean(axis=1),
-        )
+        parsed = values[rows].mean(axis=1) if is_quantity else parsed.iloc[rows[:, 0]]
+        notes += on_labels if is_quantity else []
+        domains = domains[rows[:, 0]]
+        weights = None if weights is None else weights[rows].mean(axis=1)
         options = options.with_task("regression" if is_quantity else "classification")
     else:
         inputs = _typed(file, table[features], domains, notes)

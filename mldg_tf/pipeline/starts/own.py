@@ -38,15 +38,11 @@ class Own(Start):
             self.origin = "the network file's own, which may have seen the held-out domains"
         if dataset.options.make_domains == "augment" and layers_of(example, keras.layers.Embedding):
             raise UserError("make_domains=augment would change the ids that an Embedding looks up.")
-        self.fingerprint, self.defaults = (
-            files.fingerprint(*parts),
-            Defaults(1e-4 if kept else 1e-3),
-        )
+        self.fingerprint = files.fingerprint(*parts)
+        self.defaults = Defaults(1e-4 if kept else 1e-3)
         self.takes_raw_values = kept or user.scales_its_input(example)
-        self._range, self._last_activation = (
-            user.output_range(example),
-            user.last_activation(example),
-        )
+        self._range = user.output_range(example)
+        self._last_activation = user.last_activation(example)
         # Only building tells which weights a seed gives, so each seed is built once.
         self._weights = functools.lru_cache(MOST_MEMBERS)(lambda *a: self._built(*a).get_weights())
 

@@ -54,10 +54,8 @@ def _dealt(client: Any, study: Any, jobs: Sequence[Job]) -> Outcomes:
     waiting, busy = collections.deque(enumerate(jobs)), dict[Any, str]()
     while waiting or busy:
         for worker in sorted(client.nthreads().keys() - set(busy.values()))[: len(waiting)]:
-            job, where = (
-                _Opaque(waiting.popleft()),
-                {"workers": worker, "allow_other_workers": True},
-            )
+            job = _Opaque(waiting.popleft())
+            where = {"workers": worker, "allow_other_workers": True}
             busy[client.submit(_run, study, job, pure=False, **where)] = worker
         if not busy:
             client.wait_for_workers(1)
