@@ -1,5 +1,7 @@
 """Every private name of Keras and Gymnasium that the library uses."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -12,12 +14,13 @@ def layers_of(layer: keras.Layer, kind: type | tuple[type, ...] = keras.Layer) -
     return [inner for inner in layer._flatten_layers() if isinstance(inner, kind)]
 
 
-def deserialized_and_built(config: dict[str, Any]) -> Any:
-    """Keras would build a model that is part of another only after that one has been made."""
+@contextlib.contextmanager
+def building_at_once() -> Iterator[None]:
+    """While it loads a model, Keras would build those inside it only after that one is made."""
     outer = DeferredBuildScope.get_state()
     DeferredBuildScope.set_state(None)
     try:
-        return keras.saving.deserialize_keras_object(config)
+        yield
     finally:
         DeferredBuildScope.set_state(outer)
 

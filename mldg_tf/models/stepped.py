@@ -14,7 +14,7 @@ from mldg_tf.data.batching.examples import Examples
 from mldg_tf.data.batching.sharded import Sharded
 from mldg_tf.engine import devices, execution, loop, replicas
 from mldg_tf.engine.hooks import Callback
-from mldg_tf.engine.private import deserialized_and_built, is_distributed
+from mldg_tf.engine.private import building_at_once, is_distributed
 from mldg_tf.engine.programs import map_arrays
 from mldg_tf.errors import UserError, check_at_least, listing
 
@@ -167,8 +167,9 @@ class SteppedModel(loop.Steppable):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        network = deserialized_and_built(config["network"])
-        return cls(**{**config, "network": network})
+        with building_at_once():
+            network = keras.saving.deserialize_keras_object(config["network"])
+            return cls(**{**config, "network": network})
 
     def compile(
         self,

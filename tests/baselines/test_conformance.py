@@ -26,7 +26,7 @@ CASES = {
     **{name: {} for name in ("arm", "maml")},
     "dmtae": {"noise": 0.0},
 }
-IN_CI = ("erm", "mldg-gn", "dica", "dsn", "tucker")
+IN_CI = ("erm", "mldg-gn", "dica", "dsn", "per-source", "tucker")
 EVERY = pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.slow) for n in CASES]
 )

@@ -39,11 +39,12 @@ def test_the_advice_of_an_installed_compare_runs(installed, tmp_path):
         return subprocess.check_output(command, shell=True, **options).splitlines()[-1]
 
     table().to_csv(tmp_path / "t.csv", index=False)
+    table(1).to_csv(tmp_path / "new.csv", index=False)
     advice = shell(
         "mldg compare --dataset=t.csv --label_column=outcome --domain_column=site "
         "--methods=erm,mldg --seeds=1 --trials=1 --steps=10"
     )
     assert advice.startswith("mldg train ")
     shell(f"{advice} --trials=1 --folds=0 --adaptable --output_dir=final")
-    assert "Exported" in shell("mldg adapt --model=final --input=t.csv --output_dir=adapted")
+    assert "Exported" in shell("mldg adapt --model=final --input=new.csv --output_dir=adapted")
     assert "240 rows" in shell("mldg predict --model=adapted --input=t.csv --output=out.csv")
