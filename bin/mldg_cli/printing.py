@@ -86,6 +86,7 @@ def trained(result: dict[str, Any]) -> None:
             f"Validation split: {config['split']}."
         )
     if result["targets"]:
+        print("Each domain, scored by a model that did not train on it")
         scores(result)
         print(advice.estimate(result))
     for title, rows in tables.adapted(result):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -42,7 +43,14 @@ def _in_one_order() -> Iterator[None]:
 
 def _order(several_devices_or_xla: bool) -> Callable[[], Any]:
     one_cpu = not (several_devices_or_xla or tf.config.get_visible_devices("GPU"))
-    return _in_one_order if one_cpu else contextlib.nullcontext
+    # One thread keeps one order anyway. That executor would block it, while a call inside a loop,
+    # as in an LSTM's second derivative, waited for another.
+    return _in_one_order if one_cpu and _threads_for_operations() != 1 else contextlib.nullcontext
+
+
+def _threads_for_operations() -> int | None:
+    asked = tf.config.threading.get_inter_op_parallelism_threads()
+    return asked or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or os.process_cpu_count()
 
 
 def signature(tensors: Any) -> str:

@@ -81,7 +81,10 @@ def estimate(result: dict[str, Any]) -> str:
         )
         own += f" (95% interval of the mean over domains: {low} to {high})"
     label = tables.metric_label(metric)
-    return f"Estimated {label} on a new domain: {own}. A constant answer gets {constant}."
+    return (
+        f"Estimated {label} on a new domain: {own}.\nA constant answer, learned from the other "
+        f"domains, gets {constant}."
+    )
 
 
 def about_policy(result: dict[str, Any]) -> str:
@@ -102,10 +105,11 @@ def adapted(report: dict[str, Any]) -> str:
     """Says what adapting did, and what to expect of it."""
     given = f"From {report['rows']:,} rows, {report['labels']:,} of them with a label"
     if not report["done"]:
+        advice = " Labels may help: put some in the label column. --suggest=20 says which rows."
         return (
             f"{given}: nothing was changed, since adapting with such rows did not clearly help "
             "on the sources. The export gives the answers of the original."
-        )
+        ) + advice * (not report["labels"])
     return (
         f"{given}: {'; '.join(report['done'])}.\nOn the sources, this removed "
         f"{report['expected_gain']:.0%} of the error. These steps were picked on the same "

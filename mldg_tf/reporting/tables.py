@@ -209,8 +209,8 @@ def adapted(result: dict[str, Any]) -> list[Table]:
         for key, entry in found.items()
     ]
     title = (
-        f"Estimated {metric_label(metric)} on a new domain that is adapted to. Each line is over "
-        "the held-out domains with enough rows, and scores the same rows twice."
+        f"Estimated {metric_label(metric)} on a new domain, before and after adapting to it. Each "
+        "line covers the held-out domains that have enough rows."
     )
     return [(title, [["", "domains", "as it is", "adapted"], *rows])] * bool(rows)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mldg_tf import data, files, progress
 from mldg_tf.data import labels, locating, names, reading
@@ -118,8 +119,26 @@ def _evaluate_on(
         "metric": metric,
         **metrics.summary(targets, metric),
         "shift": found["shift"],
-        "notes": [*dataset.notes, *found["notes"]],
+        "notes": [
+            *dataset.notes,
+            *found["notes"],
+            *_no_better_than_one_class(dataset, targets, metric),
+        ],
     }
+
+
+def _no_better_than_one_class(
+    dataset: Dataset, targets: dict[str, Any], metric: str
+) -> Iterator[str]:
+    """Where one class is common, an accuracy can look good and be worth nothing."""
+    if metric != "accuracy" or dataset.weights is not None:
+        return
+    shares = {
+        name: pd.Series(dataset.labels[dataset.rows[name]]).value_counts(normalize=True).iloc[0]
+        for name in targets
+    }
+    if beaten := [f"{n} ({s:.0%})" for n, s in shares.items() if targets[n]["score"] <= s < 1]:
+        yield f"Always answering the domain's commonest class is as accurate in: {listing(beaten)}."
 
 
 def _load(model: Exported, dataset: Data, given: dict[str, Any]) -> Dataset:

@@ -1,5 +1,8 @@
 """Many kinds of model against an oracle that uses only stock Keras and first derivatives."""
 
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -204,3 +207,16 @@ def test_divergence_names_its_cause_and_keeps_the_last_good_checkpoint(tmp_path)
     with pytest.raises(UserError, match="data is finite"):
         model.fit(x, y, domains=site, epochs=2, steps_per_epoch=1, callbacks=hooks, verbose=0)
     assert np.isfinite(samples.flat(keras.saving.load_model(tmp_path / "m.keras"))).all()
+
+
+def test_an_lstm_trains_where_tensorflow_has_one_thread():
+    code = """
+import keras, numpy as np, tensorflow as tf, mldg_tf
+tf.config.threading.set_inter_op_parallelism_threads(1)
+model = mldg_tf.MLDG(keras.Sequential([keras.Input([5, 2]), keras.layers.LSTM(1)]), alpha=1, beta=1)
+model.compile("sgd", "mse")
+model.fit(np.ones((4, 5, 2)), np.ones(4), domains=[0, 1] * 2, steps_per_epoch=3, verbose=0)
+print(model.steps_taken)
+"""
+    command, options = [sys.executable, "-c", code], {"env": samples.environment(), "timeout": 120}
+    assert subprocess.check_output(command, text=True, **options) == "3\n"

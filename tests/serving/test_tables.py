@@ -15,7 +15,7 @@ from mldg_tf import UserError, data, files, learners
 from mldg_tf.pipeline.recipe import Recipe
 from mldg_tf.study.records import Job
 from mldg_tf.study.runs import Runner
-from tests.samples import blobs
+from tests.samples import TABLE_ROLES, blobs, table
 
 ROLES = {"label_column": "y", "domain_column": "site", "categorical_columns": ["code"]}
 SPELLINGS = {
@@ -200,3 +200,11 @@ def test_a_new_file_that_leaves_its_spelling_open_is_read_as_in_training(tmp_pat
     new = frame[:4].assign(day=["01/05/2024"] * 2 + ["25/05/2024"] * 2, domain=list("aabb"))
     whole, alone = (mldg_tf.evaluate(tmp_path, new, target=t)["targets"]["a"] for t in (None, "a"))
     assert whole == pytest.approx(alone)
+
+
+def test_evaluate_says_where_one_class_would_score_as_well(tmp_path):
+    frame = table()
+    mldg_tf.train(frame, method="linear", folds=0, output_dir=tmp_path, **TABLE_ROLES)
+    assert not any("commonest" in note for note in mldg_tf.evaluate(tmp_path, frame)["notes"])
+    lopsided = frame[:50].assign(site="new", outcome=["low"] * 45 + ["mid"] * 5)
+    assert "as accurate in: new (90%)" in mldg_tf.evaluate(tmp_path, lopsided)["notes"][-1]

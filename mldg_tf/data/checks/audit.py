@@ -191,7 +191,9 @@ def _by_site(table: pd.DataFrame, domains: np.ndarray) -> Iterator[str]:
             f"[{n!r} in {listing(whole.index[whole[n]], 5)}]"
             for n in whole.columns[whole.any() & rare]
         ]:
-            yield f"Some features are {word} in the whole of a domain: {listing(named, 10)}."
+            advice = " If 0 means not measured there, empty those cells." * (word == "0")
+            which = listing(named, 10)
+            yield f"Some features are {word} in the whole of a domain: {which}.{advice}"
     marked = []
     for name in numbers.columns[numbers.isin(gaps.SENTINELS).any()]:
         values = numbers[name].to_numpy(np.float64)

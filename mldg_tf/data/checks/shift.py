@@ -165,7 +165,7 @@ class Watch:
         words = {
             "unseen": "hold categories that the sources did not",
             "out_of_range": "lie outside the sources' range",
-            "gaps": "are gaps or markers such as -999, a share that no source had",
+            "gaps": "are missing. No source had such a share, so answers may be less accurate",
         }
         notes = [
             f"In column {name!r}, {counts[key]:,} of {counts['rows']:,} cells {words[key]}."
