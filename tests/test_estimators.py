@@ -16,6 +16,17 @@ EXEMPT = {
         "weighing it. scikit-learn exempts its own forests for the same reason."
     ),
 }
+EXEMPT_WITH_NETWORKS = {
+    "check_methods_sample_order_invariance": "It allows less than float32's rounding."
+}
+
+
+def test_the_order_of_rows_changes_a_networks_answers_only_by_rounding():
+    x, y, site = blobs()
+    model = Classifier("erm", trials=1, steps=10).fit(x, y, domains=site)
+    np.testing.assert_allclose(
+        model.predict_proba(x[::-1])[::-1], model.predict_proba(x), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,8 +40,9 @@ EXEMPT = {
     ids=repr,
 )
 def test_scikit_learns_checks(estimator):
+    exempt = EXEMPT | ({} if estimator.method else EXEMPT_WITH_NETWORKS)
     results = estimator_checks.check_estimator(
-        estimator, expected_failed_checks=EXEMPT, on_fail=None
+        estimator, expected_failed_checks=exempt, on_fail=None
     )
     assert {
         r["check_name"]: repr(r["exception"])[:300] for r in results if r["status"] == "failed"

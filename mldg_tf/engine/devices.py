@@ -15,8 +15,9 @@ def described() -> str:
     if gpus := tf.config.get_visible_devices("GPU"):
         name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name)
         return f"the GPU ({name})"
+    cores = os.process_cpu_count()
     unused = ", since TensorFlow finds no usable GPU" if shutil.which("nvidia-smi") else ""
-    return f"the CPU ({os.process_cpu_count()} cores){unused}"
+    return f"the CPU ({cores} core{'s' * (cores != 1)}){unused}"
 
 
 def avoid_cudnn(network: keras.Model) -> None:

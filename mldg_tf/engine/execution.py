@@ -1,6 +1,7 @@
 """How steps run: XLA or graph mode, and how many to a call. Fixed rules, never timings."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,6 +13,7 @@ from mldg_tf.engine.private import layers_of, profiles
 
 _LIMITS = ((64, 32 * 2**20), (256, 8 * 2**20))  # Steps and bytes of a call: either pair will do.
 _MOST_WORK = 2e9  # Weights times examples in a call: keeps progress and Ctrl-C responsive.
+_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _SLOW_UNDER_CPU_XLA = (
     keras.layers.RNN,
@@ -37,6 +39,16 @@ def prefers_xla(network: keras.Model) -> bool:
         return True
     slow = (layer for layer in layers if isinstance(layer, _SLOW_UNDER_CPU_XLA))
     return all(convolution.method_for(layer) is convolution.by_patches for layer in slow)
+
+
+def has_room_to_compile() -> bool:
+    """TensorFlow never unloads a CPU's XLA program, and each takes hundreds of memory mappings.
+
+    Linux limits those, so a process that fits some hundreds of models would fail to load the next.
+    """
+    if not _MOST_MAPPINGS.exists() or tf.config.get_visible_devices("GPU"):
+        return True
+    return _MAPPINGS.read_bytes().count(b"\n") < 0.8 * int(_MOST_MAPPINGS.read_text())
 
 
 def steps_per_call(

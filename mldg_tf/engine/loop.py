@@ -232,6 +232,7 @@ class Loop:
         if key not in compiled.runners:
             if len(compiled.runners) == _MOST_RUNNERS:
                 del compiled.runners[next(iter(compiled.runners))]
+            xla = xla and (not compiled.chosen_xla or execution.has_room_to_compile())
             compiled.runners[key] = programs.StepRunner(
                 step, model.training_logs, size, xla=xla, eager=eager, on_replicas=on_replicas
             )

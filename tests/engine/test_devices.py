@@ -29,3 +29,16 @@ def test_recurrent_layers_avoid_cudnn_and_the_check_avoids_tf32(monkeypatch):
     model.train_on_batch(np.ones((4, 2, 1)), np.arange(4) % 3, domains=[0, 0, 1, 1])
     assert (both.forward_layer.use_cudnn, both.backward_layer.use_cudnn) == (False, False)
     assert (seen, enabled()) == ([False], True)
+
+
+def test_a_process_that_has_no_room_for_more_xla_programs_still_trains(tmp_path, monkeypatch):
+    (limit := tmp_path / "max_map_count").write_text("100\n")
+    monkeypatch.setattr("mldg_tf.engine.execution._MOST_MAPPINGS", limit)
+    (x, y, site), model = (
+        samples.blobs(),
+        samples.compiled(mldg_tf.MLDG(samples.mlp(), alpha=0.1, beta=1)),
+    )
+    losses = model.fit(x, y, domains=site, epochs=3, verbose=0).history["loss"]
+    (runner,) = model.compiled_as.runners.values()
+    assert losses[-1] < losses[0]
+    assert not runner._function._jit_compile
