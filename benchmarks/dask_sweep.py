@@ -8,7 +8,7 @@ import distributed
 import mldg_tf
 from benchmarks import cases
 
-_STEPS = 10_000
+_STEPS = 20_000
 _ONE_CORE = {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _PRIVATE = {
     "host": "127.0.0.1",
